@@ -1,0 +1,45 @@
+"""MobileNetV1 and EfficientNet for Keras 3: from a folder of photos to a small, fast model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from keras_effnet import layers
+from keras_effnet.architecture.builder import describe, feature_maps
+from keras_effnet.architecture.cost import cost
+from keras_effnet.architecture.description import Conventions
+from keras_effnet.errors import UserError
+from keras_effnet.models import EfficientNet, MobileNetV1
+from keras_effnet.scaling import Scaling, compound_scaling
+
+if TYPE_CHECKING:
+    from keras_effnet.commands.demo import demo
+    from keras_effnet.commands.evaluate import evaluate
+    from keras_effnet.commands.info import info
+    from keras_effnet.commands.predict import predict
+    from keras_effnet.commands.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Conventions",
+    "EfficientNet",
+    "MobileNetV1",
+    "Scaling",
+    "UserError",
+    "compound_scaling",
+    "cost",
+    "demo",
+    "describe",
+    "evaluate",
+    "feature_maps",
+    "info",
+    "layers",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load each command, with its heavy libraries, when it is first used."""
+    if name in __all__:
+        return getattr(import_module(f"keras_effnet.commands.{name}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,152 @@
+"""Turns an architecture into a flat functional Keras model, and reads it back out."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_effnet import layers
+from keras_effnet.architecture.description import Architecture, Description
+from keras_effnet.architecture.network import body, last_layer_at_each_stride
+from keras_effnet.errors import UserError, require_choice
+from keras_effnet.layers.dispatch import Tensor
+
+Weights = Mapping[str, Sequence[np.ndarray]]
+_LAST = {"data_format": "channels_last"}
+
+
+class FusedKit:
+    """The trainable parts, with the paper's initialisation."""
+
+    def __init__(
+        self, architecture: Architecture, dtype: str | None = None, seed: int | None = None
+    ) -> None:
+        self.conventions = architecture.conventions
+        self.dtype = dtype
+        self._seeds = None if seed is None else random.Random(seed)
+
+    def seed(self) -> int | None:
+        """The next layer's seed; with none, Keras's global seed applies."""
+        return self._seeds.randrange(2**30) if self._seeds else None
+
+    def _normal(self, fan_out: int) -> Any:
+        return keras.initializers.RandomNormal(stddev=(2 / fan_out) ** 0.5, seed=self.seed())
+
+    def _convolve(
+        self, kind: type, x: Tensor, name: str, kernel: int, stride: int, **options: Any
+    ) -> Tensor:
+        padding = "same"
+        if stride > 1 and self.conventions.padding == "symmetric":
+            pad = keras.layers.ZeroPadding2D
+            x = pad(kernel // 2, name=f"{name}_pad", dtype=self.dtype, **_LAST)(x)
+            padding = "valid"
+        options |= {"kernel_size": kernel, "strides": stride, "padding": padding, **_LAST}
+        return kind(use_bias=False, name=f"{name}_conv", dtype=self.dtype, **options)(x)
+
+    def _normalize(self, x: Tensor, name: str, activation: str | None) -> Tensor:
+        return layers.FusedBatchNormalization(
+            activation, epsilon=self.conventions.epsilon, name=f"{name}_norm", dtype=self.dtype
+        )(x)
+
+    def convolution(
+        self, x: Tensor, name: str, channels: int, kernel: int, stride: int, activation: str | None
+    ) -> Tensor:
+        kind = layers.PointwiseConv2D if kernel == 1 else keras.layers.Conv2D
+        start = self._normal(kernel * kernel * channels)
+        x = self._convolve(
+            kind, x, name, kernel, stride, filters=channels, kernel_initializer=start
+        )
+        return self._normalize(x, name, activation)
+
+    def depthwise(self, x: Tensor, name: str, kernel: int, stride: int, activation: str) -> Tensor:
+        kind, start = layers.FastDepthwiseConv2D, self._normal(kernel * kernel)
+        x = self._convolve(kind, x, name, kernel, stride, depthwise_initializer=start)
+        return self._normalize(x, name, activation)
+
+    def squeeze_excite(self, x: Tensor, name: str, hidden: int, activation: str) -> Tensor:
+        return layers.SqueezeExcite(hidden, activation, self.seed(), name=name, dtype=self.dtype)(x)
+
+    def shortcut(self, x: Tensor, skipped: Tensor, name: str, drop_rate: float) -> Tensor:
+        if drop_rate:
+            x = layers.StochasticDepth(
+                drop_rate, seed=self.seed(), name=f"{name}_drop", dtype=self.dtype
+            )(x)
+        return keras.layers.Add(name=f"{name}_add", dtype=self.dtype)([x, skipped])
+
+
+def _as_float32(x: Tensor, name: str, activation: Any = None) -> Tensor:
+    return keras.layers.Activation(activation or "linear", name=name, dtype="float32")(x)
+
+
+def _top(
+    kit: FusedKit, x: Tensor, architecture: Architecture, pooling: str | None, activation: Any
+) -> Tensor:
+    if architecture.classes or pooling == "avg":
+        x = keras.layers.GlobalAveragePooling2D(name="pool", dtype="float32", **_LAST)(x)
+    elif pooling == "max":
+        x = keras.layers.GlobalMaxPooling2D(name="pool", dtype="float32", **_LAST)(x)
+    if not architecture.classes:
+        return _as_float32(x, "features")
+    dropout = keras.layers.Dropout
+    x = dropout(architecture.dropout, seed=kit.seed(), name="dropout", dtype="float32")(x)
+    # The paper's range for 1,000 classes; its formula would start a small head far too large.
+    start = keras.initializers.RandomUniform(-(1000**-0.5), 1000**-0.5, seed=kit.seed())
+    x = keras.layers.Dense(
+        architecture.classes, kernel_initializer=start, name="logits", dtype="float32"
+    )(x)
+    return _as_float32(x, "predictions", activation)
+
+
+def build(
+    description: Description,
+    weights: Weights | None = None,
+    *,
+    input_shape: Sequence[int | None] | None = None,
+    pooling: str | None = None,
+    classifier_activation: Any = "softmax",
+    dtype: str | None = None,
+    seed: int | None = None,
+) -> keras.Model:
+    """Build the described model and give the layers named in `weights` their values."""
+    architecture = description.architecture
+    size, conventions = architecture.framing.size, architecture.conventions
+    kit = FusedKit(architecture, dtype, seed)
+    pixels = keras.Input(input_shape or (size, size, 3), dtype="float32", name="image")
+    x = layers.PixelNormalization(
+        **vars(conventions), description=description.to_json(), name="pixels", dtype=dtype
+    )(pixels)
+    x = _top(kit, body(kit, x, architecture), architecture, pooling, classifier_activation)
+    model = keras.Model(pixels, x, name=architecture.name)
+    for layer in model.layers:
+        if weights and layer.name in weights:
+            layer.set_weights(weights[layer.name])
+    return model
+
+
+def weights_by_layer(model: keras.Model) -> dict[str, list[np.ndarray]]:
+    """What `build` needs to give another model the same weights."""
+    return {
+        layer.name: layer.get_weights()
+        for layer in model.layers
+        if layer.weights and not isinstance(layer, layers.PixelNormalization)
+    }
+
+
+def describe(model: keras.Model) -> Description:
+    """The architecture, framing and class names that a model of ours carries."""
+    for layer in getattr(model, "layers", ()):
+        if isinstance(layer, layers.PixelNormalization):
+            return Description.from_json(layer.description)
+    name = getattr(model, "name", type(model).__name__)
+    raise UserError(f"The model {name!r} was not built by keras_effnet, or wraps one that was.")
+
+
+def feature_maps(model: keras.Model, strides: Sequence[int] = (2, 4, 8, 16, 32)) -> keras.Model:
+    """A model that shares `model`'s layers and returns a list: its last map at each stride."""
+    names = last_layer_at_each_stride(describe(model).architecture)
+    for stride in strides or [None]:
+        require_choice("stride", stride, names)
+    maps = [_as_float32(model.get_layer(names[s]).output, f"stride_{s}") for s in strides]
+    return keras.Model(model.input, maps, name=f"{model.name}-features")

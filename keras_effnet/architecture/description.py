@@ -1,0 +1,118 @@
+"""Frozen, JSON-serialisable descriptions of networks."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+from keras_effnet.errors import UserError, require_choice, require_number, require_whole
+from keras_effnet.scaling import MAX_SIZE, MIN_SIZE
+
+FORMAT_VERSION = 1
+
+
+def require_known_format(version: int, what: str) -> None:
+    """Refuse something that a later release stored."""
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{what} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade keras-effnet."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """What a set of weights assumes beyond its shapes. The defaults are EfficientNet's."""
+
+    padding: str = "same"
+    epsilon: float = 1e-3
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def __post_init__(self) -> None:
+        require_choice("padding", self.padding, ("same", "symmetric"))
+        require_number("epsilon", self.epsilon, 1e-12, 1)
+        for name in ("mean", "deviation"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        if len(self.mean) != 3 or len(self.deviation) != 3 or min(self.deviation) <= 0:
+            raise UserError("mean and deviation take three numbers each, the deviations above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framing:
+    """How a picture becomes an input: a centre square, `crop` of its short side, at `size`."""
+
+    size: int
+    crop: float
+    interpolation: str = "bicubic"
+
+    def __post_init__(self) -> None:
+        require_whole("size", self.size, MIN_SIZE, MAX_SIZE)
+        require_number("crop", self.crop, 0.1, 1)
+        require_choice("interpolation", self.interpolation, ("bicubic", "bilinear"))
+        object.__setattr__(self, "size", int(self.size))
+
+    @property
+    def short_side(self) -> int:
+        """The short side that a picture is resized to before the centre is cut out."""
+        return int(self.size / self.crop + 1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """An inverted bottleneck with exact channel counts; 0 leaves a part out."""
+
+    name: str
+    stage: int
+    kernel: int
+    stride: int
+    channels: int
+    expanded: int = 0
+    squeezed: int = 0
+    shortcut: bool = False
+    activate_output: bool = False
+    separable: bool = True
+    drop_rate: float = field(default=0.0, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Everything that the builder needs. `classes` 0 means no classifier."""
+
+    name: str
+    stem: int
+    blocks: tuple[Block, ...]
+    head: int
+    activation: str
+    dropout: float
+    framing: Framing
+    conventions: Conventions
+    classes: int = 1000
+
+    def has_body_of(self, other: "Architecture") -> bool:
+        """Whether the two share all their weights but the classifier's."""
+        parts = ("stem", "blocks", "head", "activation")
+        return all(getattr(self, part) == getattr(other, part) for part in parts)
+
+    def at_size(self, size: int) -> "Architecture":
+        """The same network and crop for another input side."""
+        return replace(self, framing=replace(self.framing, size=size))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What travels inside a model file. `class_names` is empty if the outputs have none."""
+
+    architecture: Architecture
+    class_names: tuple[str, ...] = ()
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Description":
+        stored = json.loads(text)
+        require_known_format(stored["format_version"], "This model")
+        fields = stored["architecture"]
+        fields["blocks"] = tuple(Block(**block) for block in fields["blocks"])
+        fields["framing"] = Framing(**fields["framing"])
+        fields["conventions"] = Conventions(**fields["conventions"])
+        return cls(Architecture(**fields), tuple(stored["class_names"]))

@@ -1,0 +1,26 @@
+"""The error for mistakes that a user can put right, and checks that raise it."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class UserError(ValueError):
+    """A bad argument or file. The command prints its message without a traceback."""
+
+
+def require_number(name: str, value: object, low: float, high: float) -> None:
+    """Refuse anything but a number from `low` to `high`, NaN included."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise UserError(f"{name} must be a number from {low:g} to {high:g}; got {value!r}.")
+
+
+def require_whole(name: str, value: object, low: int, high: int) -> None:
+    """Refuse anything but a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise UserError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse anything that is not one of `choices`."""
+    if value not in list(choices):
+        raise UserError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

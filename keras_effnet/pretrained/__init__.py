@@ -1,0 +1,1 @@
+"""Published checkpoints and earlier runs as sources of weights."""

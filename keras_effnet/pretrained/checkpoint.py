@@ -1,0 +1,39 @@
+"""Weights together with the description that they belong to."""
+
+from dataclasses import dataclass, replace
+
+from keras_effnet.architecture.builder import Weights
+from keras_effnet.architecture.description import Architecture, Description
+from keras_effnet.errors import UserError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`weights` maps our layer names to their arrays; empty, it stands for a random start."""
+
+    description: Description
+    weights: Weights
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.description.architecture
+
+    def with_architecture(self, architecture: Architecture) -> "Checkpoint":
+        return replace(self, description=replace(self.description, architecture=architecture))
+
+    def with_new_head(self, classes: int, class_names: tuple[str, ...] = ()) -> "Checkpoint":
+        """The same body under an untrained classifier, or under none if `classes` is 0."""
+        body = {name: arrays for name, arrays in self.weights.items() if name != "logits"}
+        return Checkpoint(Description(replace(self.architecture, classes=classes), class_names), body)
+
+    def fitted_to(self, wanted: Architecture, source: str) -> "Checkpoint":
+        """`wanted` with these weights, their conventions, framing and classes."""
+        own = self.architecture
+        if not wanted.has_body_of(own):
+            raise UserError(
+                f"The weights {source!r} are for {own.name} and do not fit {wanted.name}. "
+                f"Ask for {own.name}, or choose weights made for {wanted.name}."
+            )
+        return self.with_architecture(
+            replace(wanted, conventions=own.conventions, framing=own.framing, classes=own.classes)
+        )

@@ -1,0 +1,77 @@
+"""Finds the weights that a `weights=` argument names."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import keras
+
+from keras_effnet.architecture.builder import describe, weights_by_layer
+from keras_effnet.architecture.description import Architecture, Description
+from keras_effnet.architecture.families import efficientnet
+from keras_effnet.errors import UserError
+from keras_effnet.pretrained.catalog import imagenet_repository
+from keras_effnet.pretrained.checkpoint import Checkpoint
+
+PathLike = str | os.PathLike[str]
+MODEL_FILE = "model.keras"
+_CONFIG, _TENSORS = "config.json", "model.safetensors"
+
+
+def _download(repository: str) -> Path:
+    """The folder that holds a repository's two files. A cached copy needs no network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        for name in (_CONFIG, _TENSORS):
+            cached = try_to_load_from_cache(repository, name)
+            path = cached if isinstance(cached, str) else hf_hub_download(repository, name)
+    except Exception as error:  # the hub client raises its HTTP library's errors too
+        raise UserError(
+            f"Could not download {repository} ({type(error).__name__}). Check the name and the "
+            f"connection, or fetch {_CONFIG} and {_TENSORS} from "
+            f"https://huggingface.co/{repository} into a folder and give its path as the weights."
+        ) from error
+    return Path(path).parent
+
+
+def load_keras_file(path: Path) -> keras.Model:
+    """Open a `.keras` file in safe mode."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is not a whole .keras file.")
+    try:
+        return keras.saving.load_model(path, compile=False)
+    except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
+        raise UserError(f"Could not open {path}: {str(error).splitlines()[0]}") from error
+
+
+def read_checkpoint(source: PathLike) -> Checkpoint:
+    """Read `hf://owner/name`, a checkpoint's folder or file, a `.keras` file or a run."""
+    from keras_effnet.pretrained.layouts import read_published
+
+    name = str(source)
+    path = _download(name.removeprefix("hf://")) if name.startswith("hf://") else Path(name)
+    path = path.expanduser()
+    if path.is_dir():
+        path /= MODEL_FILE if (path / MODEL_FILE).exists() else _TENSORS
+    if path.is_file() and path.suffix == ".keras":
+        model = load_keras_file(path)
+        return Checkpoint(describe(model), weights_by_layer(model))
+    if path.is_file() and path.suffix == ".safetensors":
+        if not path.with_name(_CONFIG).is_file():
+            raise UserError(f"{path} needs its {_CONFIG} beside it, to tell how it was trained.")
+        return read_published(path.with_name(_CONFIG), path)
+    raise UserError(
+        f"Found no weights at {name!r}. Give 'imagenet', 'hf://owner/name', a run folder, a "
+        f".keras file, or a folder with {_CONFIG} and {_TENSORS}."
+    )
+
+
+def starting_point(architecture: Architecture | None, weights: PathLike | None) -> Checkpoint:
+    """Pair an architecture with its weights. With no architecture, the weights' own or B0."""
+    if weights is None:
+        return Checkpoint(Description(architecture or efficientnet()), {})
+    if weights == "imagenet":
+        weights = f"hf://{imagenet_repository(architecture or efficientnet())}"
+    checkpoint = read_checkpoint(weights)
+    return checkpoint.fitted_to(architecture, str(weights)) if architecture else checkpoint
