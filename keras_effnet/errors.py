@@ -1,6 +1,6 @@
 """The error for mistakes that a user can put right, and checks that raise it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
 
@@ -24,3 +24,9 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
     """Refuse anything that is not one of `choices`."""
     if value not in list(choices):
         raise UserError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def some_of(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, quoted, for a message."""
+    names = [repr(str(item)) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -134,19 +134,28 @@ def weights_by_layer(model: keras.Model) -> dict[str, list[np.ndarray]]:
     }
 
 
+def own_network(model: keras.Model) -> keras.Model:
+    """`model`, or the model nested in it, that begins with our pixel layer."""
+    candidates = [model] if isinstance(model, keras.Model) else []
+    for candidate in candidates:
+        if any(isinstance(layer, layers.PixelNormalization) for layer in candidate.layers):
+            return candidate
+        candidates += [layer for layer in candidate.layers if isinstance(layer, keras.Model)]
+    name = getattr(model, "name", type(model).__name__)
+    raise UserError(f"The model {name!r} was not built by keras_effnet.")
+
+
 def describe(model: keras.Model) -> Description:
     """The architecture, framing and class names that a model of ours carries."""
-    for layer in getattr(model, "layers", ()):
-        if isinstance(layer, layers.PixelNormalization):
-            return Description.from_json(layer.description)
-    name = getattr(model, "name", type(model).__name__)
-    raise UserError(f"The model {name!r} was not built by keras_effnet, or wraps one that was.")
+    pixels = next(x for x in own_network(model).layers if isinstance(x, layers.PixelNormalization))
+    return Description.from_json(pixels.description)
 
 
 def feature_maps(model: keras.Model, strides: Sequence[int] = (2, 4, 8, 16, 32)) -> keras.Model:
     """A model that shares `model`'s layers and returns a list: its last map at each stride."""
+    model = own_network(model)
     names = last_layer_at_each_stride(describe(model).architecture)
-    for stride in strides or [None]:
+    for stride in strides:
         require_choice("stride", stride, names)
     maps = [_as_float32(model.get_layer(names[s]).output, f"stride_{s}") for s in strides]
     return keras.Model(model.input, maps, name=f"{model.name}-features")

@@ -12,7 +12,7 @@ import keras
 from keras_effnet import layers
 from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.description import Architecture
-from keras_effnet.architecture.network import body
+from keras_effnet.architecture.network import body, stage_number
 from keras_effnet.errors import UserError
 
 
@@ -28,9 +28,8 @@ class LayerCost:
 
     @property
     def stage(self) -> str:
-        if block := re.match(r"block(\d+)", self.name):
-            return f"stage {block[1]}"
-        return "stem" if self.name.startswith("stem") else "head"
+        number = stage_number(self.name)
+        return {0: "stem", None: "head"}.get(number, f"stage {number}")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,9 @@ def _count_architecture(architecture: Architecture) -> list[LayerCost]:
     kit = _CountingKit()
     features = body(kit, _Shape(architecture.framing.size, 3), architecture).channels
     if classes := architecture.classes:
-        kit.layers.append(LayerCost("logits", "dense", (features + 1) * classes, features * classes))
+        kit.layers.append(
+            LayerCost("logits", "dense", (features + 1) * classes, features * classes)
+        )
     return kit.layers
 
 

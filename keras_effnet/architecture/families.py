@@ -79,7 +79,11 @@ def _rows(stages: list[Stage]) -> Iterator[tuple[str, int, Stage]]:
     """Each block's name, stage number and row. Only a stage's first block strides."""
     for number, stage in enumerate(stages, start=1):
         for index in range(1, stage.repeats + 1):
-            yield f"block{number}_{index}", number, stage if index == 1 else stage._replace(stride=1)
+            yield (
+                f"block{number}_{index}",
+                number,
+                stage if index == 1 else stage._replace(stride=1),
+            )
 
 
 def _scaled(stages: tuple[Stage, ...], scaling: Scaling) -> list[Stage]:

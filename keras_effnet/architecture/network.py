@@ -1,5 +1,6 @@
 """The wiring of every network, written once against a kit of parts."""
 
+import re
 from typing import Protocol, TypeVar
 
 from keras_effnet.architecture.description import Architecture, Block
@@ -57,3 +58,10 @@ def last_layer_at_each_stride(architecture: Architecture) -> dict[int, str]:
         stride *= block.stride
         names[stride] = f"{block.name}_add" if block.shortcut else f"{block.name}_project_norm"
     return names
+
+
+def stage_number(layer_name: str) -> int | None:
+    """The stage that a layer is in: 0 for the stem, None for the head."""
+    if block := re.match(r"block(\d+)", layer_name):
+        return int(block[1])
+    return 0 if layer_name.startswith("stem") else None

@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_effnet.layers.dispatch import Tensor, cpu_kernels, register
 
@@ -25,7 +24,7 @@ class PointwiseConv2D(keras.layers.Conv2D):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         is_product = self.kernel_size == self.strides == (1, 1) and self.groups == 1
         if training and is_product and _is_bare(self) and (cpu := cpu_kernels(inputs)):
-            return cpu.pointwise(inputs, ops.convert_to_tensor(self.kernel))
+            return cpu.pointwise(inputs, *cpu.read(self.kernel))
         return super().call(inputs)
 
 
@@ -36,6 +35,7 @@ class FastDepthwiseConv2D(keras.layers.DepthwiseConv2D):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         is_wide = self.kernel_size[1] > 3 and self.strides[0] == self.strides[1]
         if training and is_wide and _is_bare(self) and (cpu := cpu_kernels(inputs)):
-            kernel = ops.convert_to_tensor(self.kernel)
-            return cpu.depthwise(inputs, kernel, self.strides[0], self.padding.upper())
+            return cpu.depthwise(
+                inputs, *cpu.read(self.kernel), self.strides[0], self.padding.upper()
+            )
         return super().call(inputs)

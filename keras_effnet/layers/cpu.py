@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow import Tensor
 
-Tensor = tf.Tensor
 ACTIVATIONS = (None, "swish", "relu6")
 _PIXELS = (0, 1, 2)
 # Past this ratio of squared mean to variance, E[x²] - E[x]² loses too many float32 digits.
@@ -20,6 +20,11 @@ _CANCELLATION_LIMIT = 1000.0
 def is_only_device() -> bool:
     """Whether TensorFlow has no accelerator, on which the whole step would be compiled."""
     return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
+def read(*weights: Any) -> list[Tensor]:
+    """The current values of Keras weights, as the kernels take them."""
+    return [tf.convert_to_tensor(weight) for weight in weights]
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

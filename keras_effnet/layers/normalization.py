@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_effnet.layers.dispatch import Tensor, cpu_kernels, register
 
@@ -29,8 +28,8 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
         if cpu is None or self.activation not in cpu.ACTIVATIONS:
             return self._activate(super().call(inputs, training=training))
 
-        mean, variance, gamma, beta = map(
-            ops.convert_to_tensor, (self.moving_mean, self.moving_variance, self.gamma, self.beta)
+        mean, variance, gamma, beta = cpu.read(
+            self.moving_mean, self.moving_variance, self.gamma, self.beta
         )
         if self.trainable:
             kept_mean, kept_variance = mean * self.momentum, variance * self.momentum

@@ -38,7 +38,7 @@ class PixelNormalization(keras.layers.Layer):
         self.padding, self.epsilon = padding, epsilon
         self.description = description
         # The length tells the padding, so that `set_weights` too refuses a mismatch.
-        self._record = np.float32([*mean, *deviation, epsilon] + [1] * (padding == "symmetric"))
+        self._record = np.array([*mean, *deviation, epsilon] + [1] * (padding == "symmetric"), "f")
         self.conventions = self.add_weight(
             name="conventions",
             shape=self._record.shape,
@@ -49,7 +49,7 @@ class PixelNormalization(keras.layers.Layer):
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        mean, deviation = np.float32(self.mean), np.float32(self.deviation)
+        mean, deviation = np.array([self.mean, self.deviation], "float32")
         if inputs.shape[-1] not in (1, len(mean)):
             mean, deviation = mean.mean(), deviation.mean()
         pixels = ops.cast(inputs, "float32")

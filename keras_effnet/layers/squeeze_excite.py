@@ -52,8 +52,7 @@ class SqueezeExcite(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         if training and (cpu := cpu_kernels(inputs)):
             weights = [self.reduce_kernel, self.reduce_bias, self.expand_kernel, self.expand_bias]
-            tensors = [ops.convert_to_tensor(weight) for weight in weights]
-            return cpu.squeeze_excite(inputs, tensors, self._activate)
+            return cpu.squeeze_excite(inputs, cpu.read(*weights), self._activate)
         pooled = ops.mean(inputs, axis=(1, 2))
         hidden = self._activate(ops.matmul(pooled, self.reduce_kernel) + self.reduce_bias)
         gate = ops.sigmoid(ops.matmul(hidden, self.expand_kernel) + self.expand_bias)

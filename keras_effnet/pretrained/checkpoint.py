@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from keras_effnet.architecture.builder import Weights
+from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Architecture, Description
 from keras_effnet.errors import UserError
 
@@ -18,13 +19,26 @@ class Checkpoint:
     def architecture(self) -> Architecture:
         return self.description.architecture
 
+    def require_whole(self, source: object) -> "Checkpoint":
+        """Refuse weights that would leave a layer at its random start, or not fit it."""
+        for layer in cost(self.architecture).layers:
+            learned = self.weights.get(layer.name, [])[: 2 if layer.kind == "batch norm" else None]
+            if sum(array.size for array in learned) != layer.parameters:
+                raise UserError(
+                    f"{source} does not hold a whole {self.architecture.name}: "
+                    f"the layer {layer.name} is missing or has another shape."
+                )
+        return self
+
     def with_architecture(self, architecture: Architecture) -> "Checkpoint":
         return replace(self, description=replace(self.description, architecture=architecture))
 
     def with_new_head(self, classes: int, class_names: tuple[str, ...] = ()) -> "Checkpoint":
         """The same body under an untrained classifier, or under none if `classes` is 0."""
         body = {name: arrays for name, arrays in self.weights.items() if name != "logits"}
-        return Checkpoint(Description(replace(self.architecture, classes=classes), class_names), body)
+        return Checkpoint(
+            Description(replace(self.architecture, classes=classes), class_names), body
+        )
 
     def fitted_to(self, wanted: Architecture, source: str) -> "Checkpoint":
         """`wanted` with these weights, their conventions, framing and classes."""

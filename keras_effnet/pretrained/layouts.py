@@ -11,7 +11,6 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Architecture, Conventions, Description, Framing
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1, paper_framing
 from keras_effnet.errors import UserError
@@ -26,7 +25,7 @@ _NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 
 def _timm_architecture(config: Config) -> Architecture:
     name = config["architecture"]
-    if found := re.fullmatch(r"(?:tf_)?efficientnet_(b[0-7]|lite[0-4])", name):
+    if re.fullmatch(r"(?:tf_)?efficientnet_(b[0-7]|lite[0-4])", name):
         architecture = efficientnet(int(name[-1]), lite="lite" in name)
     elif found := re.fullmatch(r"mobilenetv1_(\d+)", name):
         architecture = mobilenet_v1(int(found[1]) / 100)
@@ -129,15 +128,8 @@ def _read(config: Config, tensors_path: Path) -> Checkpoint:
     if not is_timm and len(weights["logits"][1]) == 1001:  # class 0 is "background"
         weights["logits"] = [array[..., 1:] for array in weights["logits"]]
     architecture = replace(architecture, classes=len(weights["logits"][1]))
-    for layer in cost(architecture).layers:
-        learned = weights[layer.name][: 2 if layer.kind == "batch norm" else None]
-        if sum(array.size for array in learned) != layer.parameters:
-            raise UserError(
-                f"{tensors_path} does not hold the {architecture.name} that its config.json "
-                f"names: the layer {layer.name} has another shape."
-            )
     names = _class_names(config, architecture.classes)
-    return Checkpoint(Description(architecture, names), weights)
+    return Checkpoint(Description(architecture, names), weights).require_whole(tensors_path)
 
 
 def read_published(config_path: Path, tensors_path: Path) -> Checkpoint:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import keras
 
-from keras_effnet.architecture.builder import describe, weights_by_layer
+from keras_effnet.architecture.builder import describe, own_network, weights_by_layer
 from keras_effnet.architecture.description import Architecture, Description
 from keras_effnet.architecture.families import efficientnet
 from keras_effnet.errors import UserError
 from keras_effnet.pretrained.catalog import imagenet_repository
 from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.pretrained.layouts import read_published
 
 PathLike = str | os.PathLike[str]
 MODEL_FILE = "model.keras"
@@ -45,26 +46,30 @@ def load_keras_file(path: Path) -> keras.Model:
         raise UserError(f"Could not open {path}: {str(error).splitlines()[0]}") from error
 
 
-def read_checkpoint(source: PathLike) -> Checkpoint:
-    """Read `hf://owner/name`, a checkpoint's folder or file, a `.keras` file or a run."""
-    from keras_effnet.pretrained.layouts import read_published
-
+def locate(source: PathLike) -> Path:
+    """The `.keras` or safetensors file of a run, a checkpoint or `hf://owner/name`."""
     name = str(source)
     path = _download(name.removeprefix("hf://")) if name.startswith("hf://") else Path(name)
     path = path.expanduser()
     if path.is_dir():
         path /= MODEL_FILE if (path / MODEL_FILE).exists() else _TENSORS
-    if path.is_file() and path.suffix == ".keras":
-        model = load_keras_file(path)
-        return Checkpoint(describe(model), weights_by_layer(model))
-    if path.is_file() and path.suffix == ".safetensors":
-        if not path.with_name(_CONFIG).is_file():
-            raise UserError(f"{path} needs its {_CONFIG} beside it, to tell how it was trained.")
-        return read_published(path.with_name(_CONFIG), path)
+    if path.is_file() and path.suffix in (".keras", ".safetensors"):
+        return path
     raise UserError(
         f"Found no weights at {name!r}. Give 'imagenet', 'hf://owner/name', a run folder, a "
         f".keras file, or a folder with {_CONFIG} and {_TENSORS}."
     )
+
+
+def read_checkpoint(source: PathLike) -> Checkpoint:
+    """The weights at `source`, with the architecture that they are for."""
+    path = locate(source)
+    if path.suffix == ".keras":
+        model = own_network(load_keras_file(path))
+        return Checkpoint(describe(model), weights_by_layer(model)).require_whole(path)
+    if not path.with_name(_CONFIG).is_file():
+        raise UserError(f"{path} needs its {_CONFIG} beside it, to tell how it was trained.")
+    return read_published(path.with_name(_CONFIG), path)
 
 
 def starting_point(architecture: Architecture | None, weights: PathLike | None) -> Checkpoint:

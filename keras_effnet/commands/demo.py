@@ -1,0 +1,34 @@
+"""`demo`: the real training path on pictures that need no download."""
+
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from keras_effnet.commands.train import train_into
+from keras_effnet.data.sources import list_data
+from keras_effnet.pretrained.loader import PathLike, starting_point
+from keras_effnet.training.run_folder import new_run_folder
+from keras_effnet.training.settings import Choices
+
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def write_digits(folder: Path) -> None:
+    """Save scikit-learn's 1,797 handwritten digits as class folders; a fifth are for testing."""
+    digits = load_digits()
+    for index, (ink, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+        split = "test" if index >= 0.8 * len(digits.images) else "train"
+        path = folder / split / _DIGITS[digit] / f"{index:04}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 - ink * 255 / 16).astype("uint8")).save(path)
+
+
+def demo(out: PathLike = "run-demo") -> dict[str, Any]:
+    """Fine-tune B0 on handwritten digits, which are left in `out`/digits to try it on."""
+    with new_run_folder(out) as folder:
+        start, data = starting_point(None, "imagenet"), folder / "digits"
+        write_digits(data)
+        origin = {"data": str(data.resolve()), "weights": "imagenet"}
+        return train_into(folder, list_data(data), start, None, Choices(), origin)

@@ -1,0 +1,117 @@
+"""Lists the pictures in folders."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from keras_effnet.data.decoding import header_size
+from keras_effnet.data.example import Example, Listing
+from keras_effnet.errors import UserError
+from keras_effnet.progress import note
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".bmp", ".gif", ".tif"),
+    *(".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".jp2"),
+}
+
+
+def clean_name(name: str) -> str:
+    """A class name in one spelling: macOS decomposes accents, and a name is one line."""
+    readable = name.encode("utf-8", "backslashreplace").decode()
+    return unicodedata.normalize("NFC", " ".join(readable.splitlines()).strip())
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def _is_picture(entry: os.DirEntry[str]) -> bool:
+    """A picture's suffix counts even on a broken file, which is then named as bad."""
+    path = Path(entry.path)
+    if path.suffix.lower() in _SUFFIXES:
+        return entry.is_file() or not path.exists()
+    return entry.is_file() and header_size(path) is not None
+
+
+def pictures_under(folder: Path, _parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every picture at any depth, in name order, through links but not round their loops."""
+    real = folder.resolve()
+    if real in _parents:
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from pictures_under(Path(entry.path), (*_parents, real))
+        elif _is_picture(entry):
+            yield Path(entry.path)
+
+
+def _contents(folder: Path) -> tuple[list[Path], int]:
+    """The subfolders that hold pictures, and the number of pictures lying beside them."""
+    entries = _entries(folder)
+    folders = [Path(entry.path) for entry in entries if entry.is_dir()]
+    filled = [path for path in folders if next(pictures_under(path), None)]
+    return filled, sum(not entry.is_dir() and _is_picture(entry) for entry in entries)
+
+
+def _class_folders(folder: Path) -> list[Example]:
+    classes, loose = _contents(folder)
+    if loose and classes:
+        note(f"Left out {loose} pictures in {folder} that are in no class folder.")
+    return [
+        Example(str(path), path, label)
+        for subfolder in classes
+        for label in [clean_name(subfolder.name)]
+        for path in pictures_under(subfolder, (folder.resolve(),))
+    ]
+
+
+def _split_folders(folders: list[Path]) -> Listing:
+    """The listing if `folders` are splits; empty if they are classes, such as train and bus."""
+    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
+    others = [folder for folder in folders if folder not in named]
+    with_classes = [folder for folder in named if _contents(folder)[0]]
+    if not with_classes or (others and len(named) == 1 and _contents(named[0])[1]):
+        if len(named) > 1 and not others:
+            raise UserError(
+                f"{named[0]} has pictures but no class folders. Put each class in a folder of "
+                "its own, or give a CSV with the columns path and label."
+            )
+        return {}
+    if others and len(named) == 1 and not any(_contents(folder)[0] for folder in others):
+        raise UserError(
+            f"Cannot tell whether {named[0]} is a split or a class like {others[0].name!r}. "
+            "If it is a split, give that folder as the data; if a class, rename it."
+        )
+    listing: Listing = {}
+    for folder in with_classes:
+        listing.setdefault(SPLIT_NAMES[folder.name.lower()], []).extend(_class_folders(folder))
+    for folder in folders:
+        if folder not in with_classes:
+            note(f"Left out {folder}: it is not a train, val or test folder of class folders.")
+    return listing
+
+
+def list_folder(folder: Path) -> Listing:
+    """A folder of class folders, or a folder of splits that each hold class folders."""
+    folders, loose = _contents(folder)
+    if not folders:
+        found = f"{loose} pictures but no class folders" if loose else "no images"
+        raise UserError(
+            f"{folder} has {found}. Give a folder with one folder of pictures for each class, "
+            "or a CSV with the columns path and label."
+        )
+    # An archive often unpacks into one more folder.
+    if len(folders) == 1 and not loose and folders[0].name.lower() not in SPLIT_NAMES:
+        inner, inner_loose = _contents(folders[0])
+        if len(inner) > 1 and not inner_loose and (listing := _split_folders(inner)):
+            return listing
+    return _split_folders(folders) or {"train": _class_folders(folder)}

@@ -1,0 +1,61 @@
+"""The tf.data pipelines. Order and augmentation depend on the seed and the step alone."""
+
+from functools import lru_cache
+
+import numpy as np
+import tensorflow as tf
+
+from keras_effnet.data.augmentation import Augmentation
+from keras_effnet.data.decoding import centre_crop
+from keras_effnet.data.store import ImageSet
+
+# A rare class is repeated until it is drawn at least this share as often as the largest.
+RAREST_SHARE = 1 / 3
+
+
+def balanced_indices(labels: np.ndarray) -> np.ndarray:
+    """Every index once, and those of rare classes more often."""
+    counts = np.bincount(labels)
+    repeats = np.maximum(1, np.round(RAREST_SHARE * counts.max() / counts[labels]))
+    return np.repeat(np.arange(len(labels)), repeats.astype(int))
+
+
+def training_batches(
+    images: ImageSet, classes: int, augment: Augmentation, batch_size: int, seed: int
+) -> tf.data.Dataset:
+    """Endless full batches of augmented images and one-hot labels."""
+    pool = balanced_indices(images.labels)
+
+    @lru_cache(maxsize=2)
+    def order(cycle: int) -> np.ndarray:
+        return np.random.default_rng([seed, cycle]).permutation(pool)
+
+    def read(position: np.int64) -> tuple[np.ndarray, np.int32]:
+        cycle, place = divmod(int(position), len(pool))
+        index = order(cycle)[place]
+        return images.pixels(index), images.labels[index]
+
+    def example(position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        pixels, label = tf.numpy_function(read, [position], [tf.uint8, tf.int32], stateful=False)
+        pixels.set_shape((None, None, 3))
+        image = augment(pixels, tf.stack([tf.constant(seed, tf.int64), position]))
+        return image, tf.one_hot(tf.reshape(label, []), classes)
+
+    examples = tf.data.Dataset.counter().map(example, num_parallel_calls=tf.data.AUTOTUNE)
+    return examples.batch(batch_size, drop_remainder=True).prefetch(2)
+
+
+def evaluation_batches(images: ImageSet, classes: int, batch_size: int) -> tf.data.Dataset:
+    """Each image once, in order, framed as `evaluate` and `predict` frame it."""
+    size = images.store.framing.size
+
+    def read(indices: np.ndarray) -> np.ndarray:
+        return np.stack([centre_crop(images.pixels(index), size) for index in indices])
+
+    def batch(indices: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        pixels = tf.numpy_function(read, [indices], tf.uint8, stateful=False)
+        pixels.set_shape((None, size, size, 3))
+        return tf.cast(pixels, tf.float32), tf.one_hot(labels, classes)
+
+    rows = tf.data.Dataset.from_tensor_slices((np.arange(len(images)), images.labels))
+    return rows.batch(batch_size).map(batch).prefetch(2)

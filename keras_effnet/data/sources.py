@@ -1,0 +1,80 @@
+"""Tells what kind of data an argument is, and numbers its classes."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_effnet.data.arrays import list_arrays
+from keras_effnet.data.decoding import pillow_settings
+from keras_effnet.data.example import Example, Listing
+from keras_effnet.data.folders import list_folder, pictures_under
+from keras_effnet.data.tables import list_table
+from keras_effnet.errors import UserError, some_of
+
+# A folder, a CSV, or arrays as (images, labels).
+Data = str | os.PathLike[str] | tuple[Any, Any]
+
+
+@pillow_settings()
+def list_data(data: Data) -> Listing:
+    """The labelled examples in `data`, by split."""
+    if isinstance(data, tuple | list) and len(data) == 2:
+        return {"train": list_arrays(*data)}
+    if not isinstance(data, str | os.PathLike):
+        raise UserError(f"data must be a folder, a CSV or (images, labels); got {type(data)}.")
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise UserError(f"There is no folder or file {path}.")
+    return list_folder(path) if path.is_dir() else list_table(path)
+
+
+@pillow_settings()
+def list_unlabelled(inputs: Iterable[Any]) -> list[Example]:
+    """The pictures in any mix of files, folders, arrays and lists of those, in order."""
+    examples: list[Example] = []
+    items = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
+    if items and not any(isinstance(item, str | os.PathLike) for item in items):
+        items = [item.convert("RGB") if isinstance(item, Image.Image) else item for item in items]
+        if len(items) == 1:
+            return list_arrays(items[0])
+        return list_arrays([x for i in items for x in (i if np.ndim(i) == 4 else [i])])
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            raise UserError("Give either paths or arrays, not both.")
+        path = Path(item).expanduser()
+        examples += [
+            Example(str(p), p) for p in (pictures_under(path) if path.is_dir() else [path])
+        ]
+    if not examples:
+        raise UserError(f"Found no images in {some_of(items) or 'an empty list'}.")
+    return examples
+
+
+def _is_index(label: str) -> bool:
+    return label.isascii() and label.isdigit()
+
+
+def class_names_of(examples: Iterable[Example]) -> tuple[str, ...]:
+    """The labels in output order: by value if all are whole numbers, else as Python sorts."""
+    labels = sorted({example.label for example in examples})
+    return tuple(sorted(labels, key=int) if all(map(_is_index, labels)) else labels)
+
+
+def number_labels(
+    examples: Sequence[Example], class_names: Sequence[str], what: str, *, by_index: bool
+) -> np.ndarray:
+    """Each example's class index. With `by_index`, a number that is no class's name is one."""
+    numbers = {name: index for index, name in enumerate(class_names)}
+    others = sorted({example.label for example in examples} - numbers.keys())
+    if by_index:
+        numbers |= {n: int(n) for n in others if _is_index(n) and int(n) < len(class_names)}
+    if unknown := [label for label in others if label not in numbers]:
+        raise UserError(
+            f"{what} has classes that the model is not trained on: {some_of(unknown)}. "
+            f"Its classes are {some_of(class_names)}."
+        )
+    return np.array([numbers[example.label] for example in examples], dtype="int32")

@@ -1,0 +1,99 @@
+"""Divides labelled data into training, validation and test images."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from keras_effnet.architecture.description import Framing
+from keras_effnet.data.example import Listing
+from keras_effnet.data.sources import class_names_of, number_labels
+from keras_effnet.data.store import ImageSet, Picture, Store
+from keras_effnet.errors import UserError, some_of
+from keras_effnet.progress import note
+
+VALIDATION_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`validation` and `test` may be empty."""
+
+    class_names: tuple[str, ...]
+    train: ImageSet
+    validation: ImageSet
+    test: ImageSet
+
+
+def identical_groups(pictures: Iterable[Picture]) -> list[list[Picture]]:
+    """The pictures, with identical images together."""
+    groups = defaultdict(list)
+    for picture in pictures:
+        groups[picture.pixel_hash].append(picture)
+    return list(groups.values())
+
+
+def choose_validation(pictures: Sequence[Picture]) -> set[Picture]:
+    """About a tenth of each class, chosen by content: no name, order or seed matters.
+
+    An image is held out if its hash is in the lowest tenth, so new files do not move old ones.
+    Only a class that would get too few or too many has its cut shifted. Identical images go
+    together, and to training if their labels differ.
+    """
+    by_class = defaultdict(list)
+    for group in identical_groups(pictures):
+        if len({picture.example.label for picture in group}) == 1:
+            rank = int.from_bytes(min(picture.source_hash for picture in group)[:8]) / 2**64
+            by_class[group[0].example.label].append((rank, group))
+    held_out: set[Picture] = set()
+    for ranked in by_class.values():
+        ranked.sort(key=lambda entry: entry[0])
+        expected = VALIDATION_SHARE * len(ranked)
+        count = max(sum(rank < VALIDATION_SHARE for rank, _ in ranked), 1, round(expected / 2))
+        for _, group in ranked[: min(count, math.ceil(1.5 * expected), len(ranked) - 1)]:
+            held_out.update(group)
+    return held_out
+
+
+def training_classes(listing: Listing) -> tuple[str, ...]:
+    """The class names, after checking that the listing can be trained on."""
+    if "train" not in listing:
+        raise UserError(f"The data has no train split, only {some_of(listing)}.")
+    names = class_names_of(listing["train"])
+    if len(names) < 2:
+        raise UserError(
+            f"Training needs at least two classes, but the data has only one: {names[0]!r}. "
+            "Give the folder that directly holds a folder for each class."
+        )
+    for split, examples in listing.items():
+        number_labels(examples, names, f"The {split} split", by_index=False)
+    return names
+
+
+def load_splits(listing: Listing, framing: Framing, cache_folder: Path | None = None) -> Splits:
+    """Read every picture once, and hold out validation images if the data has none."""
+    names = training_classes(listing)
+    store = Store(framing, cache_folder)
+    train, validation, test = (
+        store.add(listing.get(split, []), f"Reading {split}") for split in ("train", "val", "test")
+    )
+    if empty := sorted(set(names) - {picture.example.label for picture in train}):
+        raise UserError(f"No training image could be read for the classes {some_of(empty)}.")
+
+    trained_on = {picture.pixel_hash for picture in train}
+    if copies := sum(picture.pixel_hash in trained_on for picture in validation):
+        note(f"Left {copies} images out of validation: they are in the training images too.")
+        validation = [picture for picture in validation if picture.pixel_hash not in trained_on]
+    if copies := sum(picture.pixel_hash in trained_on for picture in test):
+        note(f"{copies} test images are in the training images too, which flatters the score.")
+    if not validation:
+        held_out = choose_validation(train)
+        validation = [picture for picture in train if picture in held_out]
+        train = [picture for picture in train if picture not in held_out]
+
+    def numbered(pictures: list[Picture]) -> ImageSet:
+        examples = [picture.example for picture in pictures]
+        return ImageSet(store, pictures, number_labels(examples, names, "", by_index=False))
+
+    return Splits(names, numbered(train), numbered(validation), numbered(test))

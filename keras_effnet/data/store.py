@@ -1,0 +1,102 @@
+"""Pictures that are read once, checked, and kept at reduced size for every epoch."""
+
+import hashlib
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from keras_effnet.architecture.description import Framing
+from keras_effnet.data.decoding import decode
+from keras_effnet.data.example import Example
+from keras_effnet.data.reader import BadFile, read_each
+
+CACHE_BYTES = 2 * 2**30
+# Past CACHE_BYTES, a picture is kept only if it has this many times the pixels that we use.
+_COSTLY_RATIO = 4
+
+
+@dataclass(slots=True, eq=False)
+class Picture:
+    """A readable example. Equal `pixel_hash`es mean identical images, whatever the files."""
+
+    example: Example
+    original_size: tuple[int, int]
+    shape: tuple[int, ...]
+    pixel_hash: bytes
+    # Unlike `pixel_hash`, the same at every input size.
+    source_hash: bytes
+    offset: int | None = None
+
+
+def fingerprint(example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
+    """Note what splitting and checking need to know of a decoded picture."""
+    if isinstance(example.source, Path):
+        with example.source.open("rb") as file:
+            source_hash = hashlib.sha256(file.read(2**18)).digest()
+    else:
+        source_hash = hashlib.sha256(example.source.tobytes()).digest()
+    return Picture(example, size, pixels.shape, hashlib.sha256(pixels.data).digest(), source_hash)
+
+
+class Store:
+    """Keeps decoded pixels in a nameless temporary file in `folder`, not in memory."""
+
+    def __init__(self, framing: Framing, folder: Path | None = None) -> None:
+        self.framing = framing
+        self.bad_files: list[BadFile] = []
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with the store)
+        self.close = weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._length = 0
+
+    def add(self, examples: Sequence[Example], activity: str) -> list[Picture]:
+        """Read `examples` and return those that are usable."""
+        return list(read_each(examples, self.framing, self._keep, self.bad_files, activity))
+
+    def _keep(self, example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
+        picture = fingerprint(example, pixels, size)
+        is_costly = math.prod(size) > _COSTLY_RATIO * math.prod(pixels.shape[:2])
+        with self._lock:
+            if is_costly or self._length < CACHE_BYTES:
+                picture.offset = self._file.seek(self._length)
+                self._length += self._file.write(pixels.data)
+        return picture
+
+    def pixels(self, picture: Picture) -> np.ndarray:
+        """The very array that `decode` gave."""
+        if picture.offset is None:
+            return decode(picture.example.source, self.framing)[0]
+        pixels = np.empty(picture.shape, "uint8")
+        with self._lock:
+            self._file.seek(picture.offset)
+            self._file.readinto(pixels.data)
+        return pixels
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """One split: pictures in a store, with their class indices."""
+
+    store: Store
+    pictures: Sequence[Picture]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def pixels(self, index: int) -> np.ndarray:
+        return self.store.pixels(self.pictures[index])
+
+    def subset(self, indices: Sequence[int] | np.ndarray) -> "ImageSet":
+        indices = np.asarray(indices, dtype=int)
+        return ImageSet(self.store, [self.pictures[i] for i in indices], self.labels[indices])
+
+    def sample(self, count: int, seed: int) -> "ImageSet":
+        """At most `count` pictures, in random order."""
+        return self.subset(np.random.default_rng(seed).permutation(len(self))[:count])

@@ -1,0 +1,1 @@
+"""The pieces that `train` and the recipes join around `model.fit`."""

@@ -1,0 +1,94 @@
+"""Training settings, and the defaults that follow from the data."""
+
+import math
+import statistics
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from keras_effnet.architecture.description import Framing
+from keras_effnet.data.augmentation import Augmentation
+from keras_effnet.data.decoding import header_size, pillow_settings
+from keras_effnet.data.example import Example
+from keras_effnet.errors import require_number, require_whole
+
+# Pictures are enlarged at most this much by default: more costs time and adds no detail.
+_MAX_ENLARGEMENT = 4
+_MIN_DEFAULT_SIZE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything that decides a run besides its model and data."""
+
+    epochs: int
+    steps_per_epoch: int
+    batch_size: int
+    learning_rate: float
+    augmentation: Augmentation
+    frozen_stages: int
+    seed: int
+    weight_decay: float = 0.05
+    label_smoothing: float = 0.1
+    warmup_share: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The settings that a user may fix. None leaves one to the defaults."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    frozen_stages: int | None = None
+    flip: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        limits = {
+            "epochs": (1, 100_000),
+            "batch_size": (2, 65_536),
+            "frozen_stages": (0, 7),
+            "seed": (0, 2**31 - 1),
+        }
+        for name, (low, high) in limits.items():
+            if getattr(self, name) is not None:
+                require_whole(name, getattr(self, name), low, high)
+        if self.learning_rate is not None:
+            require_number("learning_rate", self.learning_rate, 1e-8, 1)
+
+
+@pillow_settings()
+def default_framing(framing: Framing, examples: list[Example], size: int | None) -> Framing:
+    """The model's own framing; thumbnails get a smaller input and keep their edges."""
+    sources = [example.source for example in examples[:: max(1, len(examples) // 100)]]
+    shapes = [header_size(s) if isinstance(s, Path) else s.shape[:2] for s in sources]
+    typical = statistics.median([min(shape) for shape in shapes if shape] or [framing.size])
+    if typical < _MIN_DEFAULT_SIZE:
+        enough = max(_MIN_DEFAULT_SIZE, 32 * math.ceil(_MAX_ENLARGEMENT * typical / 32))
+        framing = replace(framing, size=min(framing.size, enough), crop=1.0)
+    return framing if size is None else replace(framing, size=size)
+
+
+def default_settings(
+    images: int, framing: Framing, *, pretrained: bool, choices: Choices | None = None
+) -> Settings:
+    """Settings for `images` training images: the fewer they are, the more epochs."""
+    choices = choices or Choices()
+    batch_size = min(choices.batch_size or (16 if images < 10_000 else 32), images)
+    epochs = min(max(round(300 / math.sqrt(images)), 3), 20) * (1 if pretrained else 5)
+    is_photo = framing.crop < 1
+    # Random crops enlarge their subject, so a smaller training size matches the evaluation's.
+    size = 32 * round(framing.size * 0.72 / 32) if is_photo and framing.size > 128 else framing.size
+    frozen_stages = 2 if pretrained and is_photo else 0
+    return Settings(
+        epochs=choices.epochs or epochs,
+        steps_per_epoch=math.ceil(images / batch_size),
+        batch_size=batch_size,
+        learning_rate=choices.learning_rate
+        or (1e-3 if pretrained else 3e-3) * math.sqrt(batch_size / 16),
+        augmentation=Augmentation(
+            size=size, min_area=0.25 if is_photo else 0.75, lighting=0.2, flip=choices.flip
+        ),
+        frozen_stages=frozen_stages if choices.frozen_stages is None else choices.frozen_stages,
+        seed=choices.seed,
+    )

@@ -1,0 +1,92 @@
+"""The commands and their options."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from keras_effnet_cli import text
+from keras_effnet_cli.process import run
+
+Function = Callable[..., None]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="keras-effnet")
+def main() -> None:
+    """MobileNetV1 and EfficientNet: from a folder of photos to a small, fast model.
+
+    \b
+    DATA   a folder of class folders, a folder of train, val and test folders,
+           or a CSV with the columns path and label
+    MODEL  a run folder, a model file, or a NAME for its ImageNet checkpoint
+    NAME   efficientnet-b0 to -b7, efficientnet-lite0 to 4, efficientnet (with
+           --phi), mobilenet-v1 (with --alpha and --rho)
+    """
+
+
+def command(function: Function) -> click.Command:
+    """Register a command, with the options that all share."""
+    registered = main.command()(function)
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(registered)
+    click.option("--verbose", is_flag=True, help="Show TensorFlow's own messages.")(registered)
+    return registered
+
+
+def scaling_options(function: Function) -> Function:
+    for option in (
+        click.option("--size", type=int, help="Input side in pixels."),
+        click.option("--rho", type=float, help="MobileNetV1's resolution multiplier."),
+        click.option("--alpha", type=float, help="MobileNetV1's width multiplier."),
+        click.option("--phi", type=float, help="EfficientNet's scale: 0 to 7 are B0 to B7."),
+    ):
+        function = option(function)
+    return function
+
+
+@command
+@click.option("--out", metavar="RUN", help="A new folder for the run.  [default: run-demo]")
+def demo(**options: Any) -> None:
+    """Fine-tune B0 on handwritten digits."""
+    run("demo", text.training, **options)
+
+
+@command
+@click.argument("model")
+@scaling_options
+def info(**options: Any) -> None:
+    """Show a model's parameters and multiply-adds."""
+    run("info", text.information, **options)
+
+
+@command
+@click.argument("data")
+@click.option("--out", metavar="RUN", required=True, help="A new folder for the run.")
+@click.option("--model", metavar="NAME", help="[default: that of the weights, or efficientnet-b0]")
+@scaling_options
+@click.option("--weights", help="imagenet (the default), none, hf://owner/name, a path or a run.")
+@click.option("--epochs", type=int, help="[default: from the number of images]")
+@click.option("--batch-size", type=int, help="[default: from the number of images]")
+@click.option("--learning-rate", type=float, help="The peak of the schedule.")
+@click.option("--frozen-stages", type=int, help="Early stages to leave as they are; 0 for none.")
+@click.option("--flip", is_flag=True, help="Also train on mirror images.")
+@click.option("--seed", type=int, help="[default: 0]")
+def train(**options: Any) -> None:
+    """Train a classifier on DATA and write a run folder."""
+    run("train", text.training, **options)
+
+
+@command
+@click.argument("model")
+@click.argument("data")
+def evaluate(**options: Any) -> None:
+    """Score MODEL on DATA's test split, or on all of it."""
+    run("evaluate", text.accuracy, **options)
+
+
+@command
+@click.argument("model")
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
+def predict(model: str, images: tuple[str, ...], **options: Any) -> None:
+    """Name the class of each picture."""
+    run("predict", text.predictions, model, *images, **options)

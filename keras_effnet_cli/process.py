@@ -1,0 +1,51 @@
+"""Prepares the process for TensorFlow, runs one command and prints its result."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+
+def _hide_native_logs() -> None:
+    """TensorFlow writes some notices whatever its log level, so give Python its own stderr."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def run(
+    command: str,
+    show: Callable[[Any], str],
+    *arguments: Any,
+    as_json: bool,
+    verbose: bool,
+    **options: Any,
+) -> None:
+    """Call the Python function of the same name, leaving out the options not given."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if not verbose:
+        _hide_native_logs()
+    import tensorflow as tf
+
+    import keras_effnet
+
+    if not verbose:
+        tf.get_logger().setLevel("ERROR")
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        with redirect_stdout(sys.stderr):
+            result = getattr(keras_effnet, command)(*arguments, **given)
+    except (keras_effnet.UserError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    except (MemoryError, tf.errors.ResourceExhaustedError) as error:
+        raise click.ClickException(
+            "Out of memory. Try a smaller --batch-size or --size."
+        ) from error
+    text = json.dumps(result, indent=2) if as_json else show(result)
+    click.echo(text.encode("utf-8", "surrogateescape"))
