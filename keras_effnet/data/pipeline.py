@@ -1,5 +1,6 @@
 """The tf.data pipelines. Order and augmentation depend on the seed and the step alone."""
 
+import os
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,13 @@ from keras_effnet.data.store import ImageSet
 
 # A rare class is repeated until it is drawn at least this share as often as the largest.
 RAREST_SHARE = 1 / 3
+
+
+def _prefetched(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """Without autotuning, whose sleeping thread can delay the end of `fit` by up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.prefetch(2).with_options(options)
 
 
 def balanced_indices(labels: np.ndarray) -> np.ndarray:
@@ -41,8 +49,8 @@ def training_batches(
         image = augment(pixels, tf.stack([tf.constant(seed, tf.int64), position]))
         return image, tf.one_hot(tf.reshape(label, []), classes)
 
-    examples = tf.data.Dataset.counter().map(example, num_parallel_calls=tf.data.AUTOTUNE)
-    return examples.batch(batch_size, drop_remainder=True).prefetch(2)
+    examples = tf.data.Dataset.counter().map(example, num_parallel_calls=os.cpu_count())
+    return _prefetched(examples.batch(batch_size, drop_remainder=True))
 
 
 def evaluation_batches(images: ImageSet, classes: int, batch_size: int) -> tf.data.Dataset:
@@ -58,4 +66,4 @@ def evaluation_batches(images: ImageSet, classes: int, batch_size: int) -> tf.da
         return tf.cast(pixels, tf.float32), tf.one_hot(labels, classes)
 
     rows = tf.data.Dataset.from_tensor_slices((np.arange(len(images)), images.labels))
-    return rows.batch(batch_size).map(batch).prefetch(2)
+    return _prefetched(rows.batch(batch_size).map(batch))

@@ -78,14 +78,14 @@ def default_settings(
     epochs = min(max(round(300 / math.sqrt(images)), 3), 20) * (1 if pretrained else 5)
     is_photo = framing.crop < 1
     # Random crops enlarge their subject, so a smaller training size matches the evaluation's.
-    size = 32 * round(framing.size * 0.72 / 32) if is_photo and framing.size > 128 else framing.size
-    frozen_stages = 2 if pretrained and is_photo else 0
+    size = 32 * round(framing.size * 0.85 / 32) if is_photo and framing.size > 128 else framing.size
+    frozen_stages = 3 if pretrained and is_photo else 0
     return Settings(
         epochs=choices.epochs or epochs,
         steps_per_epoch=math.ceil(images / batch_size),
         batch_size=batch_size,
         learning_rate=choices.learning_rate
-        or (1e-3 if pretrained else 3e-3) * math.sqrt(batch_size / 16),
+        or (6e-4 if pretrained else 3e-3) * math.sqrt(batch_size / 16),
         augmentation=Augmentation(
             size=size, min_area=0.25 if is_photo else 0.75, lighting=0.2, flip=choices.flip
         ),
