@@ -12,6 +12,7 @@ from keras_effnet.models import EfficientNet, MobileNetV1
 from keras_effnet.scaling import Scaling, compound_scaling
 
 if TYPE_CHECKING:
+    from keras_effnet.commands.check import check
     from keras_effnet.commands.demo import demo
     from keras_effnet.commands.evaluate import evaluate
     from keras_effnet.commands.info import info
@@ -25,6 +26,7 @@ __all__ = [
     "MobileNetV1",
     "Scaling",
     "UserError",
+    "check",
     "compound_scaling",
     "cost",
     "demo",

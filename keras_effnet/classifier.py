@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 from scipy.special import softmax
 
 from keras_effnet.architecture.builder import build, describe
+from keras_effnet.architecture.cost import Cost, cost
 from keras_effnet.architecture.families import NAMES, named
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.example import Example
@@ -26,9 +27,14 @@ from keras_effnet.pretrained.loader import (
 )
 
 ModelLike: TypeAlias = PathLike | keras.Model
-Key = TypeVar("Key")
 _BATCH_SIZE = 16
 _LUMA = np.array([[0.299], [0.587], [0.114]], "float32")
+
+
+class Answer(NamedTuple):
+    example: Example
+    crop: np.ndarray
+    probabilities: np.ndarray
 
 
 def is_name(model: ModelLike) -> bool:
@@ -78,26 +84,32 @@ class Classifier:
         classes = outputs[0][1]
         self.class_names = names if len(names) == classes else tuple(map(str, range(classes)))
 
+    def keras_model(self) -> keras.Model:
+        return self.model
+
+    def cost(self) -> Cost:
+        return cost(self.model)
+
+    def inputs(self, crops: np.ndarray) -> np.ndarray:
+        """A batch of framed uint8 RGB images, as the model takes it."""
+        pixels = crops.astype("float32")
+        return pixels @ _LUMA if self._channels == 1 else pixels
+
     def probabilities(self, crops: np.ndarray) -> np.ndarray:
         """Class probabilities for a batch of framed uint8 RGB images."""
-        pixels = crops.astype("float32")
-        scores = self.model.predict_on_batch(pixels @ _LUMA if self._channels == 1 else pixels)
+        scores = self.model.predict_on_batch(self.inputs(crops))
         are_logits = scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1, atol=1e-2)
         return np.asarray(softmax(scores, axis=1) if are_logits else scores, "float32")
 
-    def classify_pixels(
-        self, pictures: Iterable[tuple[Key, np.ndarray]]
-    ) -> Iterator[tuple[Key, np.ndarray]]:
-        """For each key and decoded picture, the key and the picture's probabilities."""
+    def classify_pixels(self, pictures: Iterable[tuple[Example, np.ndarray]]) -> Iterator[Answer]:
+        """An answer for each example and its decoded picture."""
         waiting = iter(pictures)
         while batch := list(islice(waiting, _BATCH_SIZE)):
             crops = np.stack([centre_crop(pixels, self.framing.size) for _, pixels in batch])
-            yield from zip((key for key, _ in batch), self.probabilities(crops), strict=True)
+            yield from map(Answer, (e for e, _ in batch), crops, self.probabilities(crops))
 
-    def classify(
-        self, examples: Sequence[Example], bad_files: list[BadFile]
-    ) -> Iterator[tuple[Example, np.ndarray]]:
-        """Each readable example with its probabilities; the others go to `bad_files`."""
+    def classify(self, examples: Sequence[Example], bad_files: list[BadFile]) -> Iterator[Answer]:
+        """An answer for each readable example; the others go to `bad_files`."""
         yield from self.classify_pixels(
             read_each(examples, self.framing, lambda e, p, _: (e, p), bad_files, "Classifying")
         )

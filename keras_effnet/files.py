@@ -1,9 +1,20 @@
 """Writing that never leaves half a file."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from keras_effnet.errors import UserError
+
+
+def output_path(name: str | os.PathLike[str], suffix: str) -> Path:
+    """Check a file to be written before the work starts, so that a slip replaces no photo."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise UserError(f"{path} must be a file whose name ends in {suffix}.")
+    return path
 
 
 @contextmanager

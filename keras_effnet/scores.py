@@ -1,12 +1,16 @@
 """A model's answers on labelled pictures, and the figures that follow from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import precision_recall_fscore_support, recall_score
 
+from keras_effnet.classifier import Answer
 from keras_effnet.data.example import Example
+
+_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,61 @@ class Scores:
     confidence: np.ndarray
 
     @classmethod
-    def collect(cls, answers: Iterable[tuple[tuple[Example, int], np.ndarray]]) -> "Scores":
-        """From ((example, label), probabilities) pairs, keeping no row of probabilities."""
-        rows = [(example, label, p.argmax(), p.max()) for (example, label), p in answers]
-        examples, *columns = zip(*rows, strict=True)
-        return cls(examples, *map(np.array, columns))
+    def collect(
+        cls, answers: Iterable[Answer], examples: Sequence[Example], labels: np.ndarray
+    ) -> "Scores":
+        """From the answers to some of `examples`, keeping no row of probabilities."""
+        label_of = dict(zip(examples, labels, strict=True))
+        rows = [(example, label_of[example], p.argmax(), p.max()) for example, _, p in answers]
+        answered, *columns = zip(*rows, strict=True)
+        return cls(answered, *map(np.array, columns))
 
     @property
     def correct(self) -> np.ndarray:
         return np.asarray(self.labels == self.chosen)
 
+    def mistakes(self) -> list[int]:
+        """The rows of wrong answers, most confident first."""
+        return [
+            int(row) for row in np.argsort(-self.confidence) if self.labels[row] != self.chosen[row]
+        ]
+
+    def per_class(self, class_names: Sequence[str]) -> list[dict[str, Any]]:
+        """Precision and recall of each class that has images."""
+        present = np.unique(self.labels)
+        figures = precision_recall_fscore_support(
+            self.labels, self.chosen, labels=present, zero_division=0
+        )
+        return [
+            {"label": class_names[i], "images": int(n), "precision": float(p), "recall": float(r)}
+            for i, p, r, _, n in zip(present, *figures, strict=True)
+        ]
+
+    def reliability(self) -> list[dict[str, Any]]:
+        """Mean confidence against accuracy, for each tenth of the probability range."""
+        bins = np.minimum(self.confidence * _BINS, _BINS - 1).astype(int)
+        return [
+            {
+                "low": index / _BINS,
+                "high": (index + 1) / _BINS,
+                "images": int((bins == index).sum()),
+                "confidence": float(self.confidence[bins == index].mean()),
+                "accuracy": float(self.correct[bins == index].mean()),
+            }
+            for index in np.unique(bins)
+        ]
+
     def summary(self) -> dict[str, Any]:
-        return {"accuracy": float(self.correct.mean()), "images": len(self.examples)}
+        """Balanced accuracy is the mean recall; calibration error is the expected one (ECE)."""
+        gaps = [
+            row["images"] * abs(row["confidence"] - row["accuracy"]) for row in self.reliability()
+        ]
+        recall = recall_score(
+            self.labels, self.chosen, labels=np.unique(self.labels), average="macro"
+        )
+        return {
+            "accuracy": float(self.correct.mean()),
+            "balanced_accuracy": float(recall),
+            "calibration_error": sum(gaps) / len(self.examples),
+            "images": len(self.examples),
+        }

@@ -61,6 +61,13 @@ def info(**options: Any) -> None:
 
 @command
 @click.argument("data")
+def check(**options: Any) -> None:
+    """Report DATA's classes, sizes, bad files and duplicates."""
+    run("check", text.findings, **options)
+
+
+@command
+@click.argument("data")
 @click.option("--out", metavar="RUN", required=True, help="A new folder for the run.")
 @click.option("--model", metavar="NAME", help="[default: that of the weights, or efficientnet-b0]")
 @scaling_options
@@ -79,6 +86,7 @@ def train(**options: Any) -> None:
 @command
 @click.argument("model")
 @click.argument("data")
+@click.option("--report", metavar="FILE.html", help="Also write a report page.")
 def evaluate(**options: Any) -> None:
     """Score MODEL on DATA's test split, or on all of it."""
     run("evaluate", text.accuracy, **options)
@@ -87,6 +95,9 @@ def evaluate(**options: Any) -> None:
 @command
 @click.argument("model")
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
+@click.option("--top-k", type=int, help="Guesses for each picture.  [default: 1]")
+@click.option("--csv", metavar="FILE.csv", help="Also write the results as a table.")
+@click.option("--gradcam", metavar="FOLDER", help="Write an overlay of where the model looked.")
 def predict(model: str, images: tuple[str, ...], **options: Any) -> None:
     """Name the class of each picture."""
     run("predict", text.predictions, model, *images, **options)

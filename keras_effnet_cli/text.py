@@ -1,28 +1,59 @@
 """Each command's result as text for a terminal."""
 
+from pathlib import Path
 from typing import Any
 
 Result = dict[str, Any]
+_MOST_LINES = 20
 
 
 def _table(rows: list[list[Any]], headers: list[str]) -> str:
     from tabulate import tabulate
 
-    return tabulate(rows, headers, intfmt=",", floatfmt=".2%")
+    return tabulate(rows, headers, intfmt=",", floatfmt=".2%", disable_numparse=[0])
 
 
 def accuracy(metrics: Result) -> str:
-    return f"accuracy {metrics['accuracy']:.1%} on {metrics['images']:,} images"
+    return (
+        f"accuracy {metrics['accuracy']:.1%} (balanced {metrics['balanced_accuracy']:.1%}) "
+        f"on {metrics['images']:,} images"
+    )
 
 
 def training(record: Result) -> str:
+    run = record["run"]
     lines = [f"{split.capitalize()} {accuracy(m)}" for split, m in record["metrics"].items()]
-    lines.append(f"Saved {record['run']}. Next: keras-effnet predict {record['run']} PHOTO")
+    lines.append(f"See {Path(run, 'report.html')}. Next: keras-effnet predict {run} PHOTO")
     return "\n".join(lines)
 
 
 def predictions(results: list[Result]) -> str:
-    return "\n".join(f"{r['path']}\t{r['label']}\t{r['probability']:.3f}" for r in results)
+    def guesses(result: Result) -> list[str]:
+        return [f"{g['label']}\t{g['probability']:.3f}" for g in result.get("top", [result])]
+
+    return "\n".join("\t".join([result["path"], *guesses(result)]) for result in results)
+
+
+def _listed(title: str, lines: list[str]) -> str:
+    rest = [f"and {len(lines) - _MOST_LINES:,} more; --json lists all"] * (len(lines) > _MOST_LINES)
+    return "\n  ".join([f"{title}: {len(lines):,}", *lines[:_MOST_LINES], *rest])
+
+
+def findings(found: Result) -> str:
+    sizes = ", ".join(f"{name} {w}x{h}" for name, (w, h) in found["sizes"].items())
+    sections = [f"{found['images']:,} images in {len(found['classes']):,} classes. {sizes}"]
+    if rows := [[name, *counts.values()] for name, counts in found["classes"].items()]:
+        sections.append(_table(rows, ["Class", *found["splits"]]))
+    sections.append(
+        _listed("Bad files", [f"{b['path']}: {b['reason']}" for b in found["bad_files"]])
+    )
+    for title, key in (
+        ("Groups of identical images", "duplicates"),
+        ("Of those, with conflicting labels", "conflicting_labels"),
+        ("Of those, across splits", "across_splits"),
+    ):
+        sections.append(_listed(title, [" = ".join(group) for group in found[key]]))
+    return "\n\n".join(sections + found["warnings"])
 
 
 def information(model: Result) -> str:

@@ -11,11 +11,10 @@ import os
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import keras_effnet as ke
-from keras_effnet.architecture.families import paper_framing
+from keras_effnet.architecture.families import efficientnet
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
 from keras_effnet.training import finetuning
-from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.run_folder import new_run_folder, write_run
 from keras_effnet.training.settings import Choices, default_settings
 
@@ -26,10 +25,10 @@ parser.add_argument("--epochs", type=int)
 arguments = parser.parse_args()
 
 with new_run_folder(arguments.out) as folder:
-    framing = paper_framing(224)
-    splits = load_splits(list_data(arguments.data), framing, folder)
+    b0 = efficientnet(phi=0)
+    splits = load_splits(list_data(arguments.data), b0.framing, folder)
     choices = Choices(epochs=arguments.epochs)
-    settings = default_settings(len(splits.train), framing, pretrained=True, choices=choices)
+    settings = default_settings(len(splits.train), b0, pretrained=True, choices=choices)
 
     # Any size, because training crops are smaller than evaluation's.
     model = ke.EfficientNet(
@@ -39,8 +38,7 @@ with new_run_folder(arguments.out) as folder:
         input_shape=(None, None, 3),
         seed=settings.seed,
     )
-    start_from_probe(model, splits.train, settings.augmentation, settings.seed)
-    finetuning.prepare(model, settings)
+    finetuning.prepare(model, splits, settings)
     batches, validation = finetuning.datasets(splits, settings)
     history = model.fit(
         batches,
@@ -50,7 +48,4 @@ with new_run_folder(arguments.out) as folder:
         shuffle=False,
     )
     model = finetuning.finish(model, splits, settings)
-
-    metrics = {"test": ke.evaluate(model, arguments.data)} if splits.test else {}
-    write_run(folder, model, {"history": history.history, "metrics": metrics})
-    print(metrics)
+    print(write_run(folder, model, splits, settings, history.history)["metrics"])

@@ -1,24 +1,19 @@
 """`train`: from labelled pictures to a run folder."""
 
-import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from keras_effnet.architecture.builder import build
 from keras_effnet.architecture.families import named
-from keras_effnet.classifier import Classifier
 from keras_effnet.data.example import Listing
 from keras_effnet.data.sources import Data, list_data
 from keras_effnet.data.splits import load_splits, training_classes
-from keras_effnet.data.store import ImageSet
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.loader import PathLike, starting_point
-from keras_effnet.progress import note, progress
-from keras_effnet.scores import Scores
+from keras_effnet.progress import note
 from keras_effnet.training import finetuning
 from keras_effnet.training.callbacks import Progress, RequireFiniteLoss
-from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.run_folder import new_run_folder, write_run
 from keras_effnet.training.settings import Choices, default_framing, default_settings
 
@@ -71,14 +66,6 @@ def train(
         return train_into(folder, listing, start, size, choices, origin)
 
 
-def _score(classifier: Classifier, images: ImageSet, split: str) -> Scores:
-    pictures = (
-        ((images.pictures[i].example, int(images.labels[i])), images.pixels(i))
-        for i in progress(range(len(images)), f"Scoring {split}")
-    )
-    return Scores.collect(classifier.classify_pixels(pictures))
-
-
 def train_into(
     folder: Path,
     listing: Listing,
@@ -88,24 +75,23 @@ def train_into(
     origin: dict[str, Any],
 ) -> dict[str, Any]:
     """Train from `start` and fill the claimed `folder`; `origin` goes into its record."""
-    began = time.perf_counter()
     framing = default_framing(start.architecture.framing, listing["train"], size)
     splits = load_splits(listing, framing, folder)
     names, pretrained = splits.class_names, bool(start.weights)
-    settings = default_settings(len(splits.train), framing, pretrained=pretrained, choices=choices)
+    start = start.with_architecture(replace(start.architecture, framing=framing))
+    settings = default_settings(
+        len(splits.train), start.architecture, pretrained=pretrained, choices=choices
+    )
     note(
         f"Training {start.architecture.name} at {framing.size} pixels on {len(splits.train)} "
         f"images of {len(names)} classes; {len(splits.validation)} are kept for validation."
     )
 
-    start = start.with_architecture(replace(start.architecture, framing=framing))
     start = start.with_new_head(len(names), names)
     network = build(
         start.description, start.weights, input_shape=(None, None, 3), seed=settings.seed
     )
-    if pretrained:
-        start_from_probe(network, splits.train, settings.augmentation, settings.seed)
-    finetuning.prepare(network, settings)
+    finetuning.prepare(network, splits, settings)
     batches, validation = finetuning.datasets(splits, settings)
     history = network.fit(
         batches,
@@ -116,19 +102,5 @@ def train_into(
         shuffle=False,
         verbose=0,
     )
-    classifier = Classifier(finetuning.finish(network, splits, settings))
-
-    held_out = {"validation": splits.validation, "test": splits.test}
-    scores = {
-        split: _score(classifier, images, split) for split, images in held_out.items() if images
-    }
-    details = {
-        **origin,
-        "images": {"train": len(splits.train), **{name: len(s) for name, s in held_out.items()}},
-        "bad_files": [bad._asdict() for bad in splits.train.store.bad_files],
-        "settings": asdict(settings),
-        "history": history.history,
-        "metrics": {split: result.summary() for split, result in scores.items()},
-        "seconds": round(time.perf_counter() - began, 1),
-    }
-    return {"run": str(folder), **write_run(folder, classifier.model, details)}
+    network = finetuning.finish(network, splits, settings)
+    return write_run(folder, network, splits, settings, history.history, **origin)

@@ -100,9 +100,11 @@ def _split_folders(folders: list[Path]) -> Listing:
     return listing
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Path, needs_labels: bool) -> Listing:
     """A folder of class folders, or a folder of splits that each hold class folders."""
     folders, loose = _contents(folder)
+    if loose and not folders and not needs_labels:
+        return {"train": [Example(str(path), path) for path in pictures_under(folder)]}
     if not folders:
         found = f"{loose} pictures but no class folders" if loose else "no images"
         raise UserError(

@@ -20,8 +20,8 @@ Data = str | os.PathLike[str] | tuple[Any, Any]
 
 
 @pillow_settings()
-def list_data(data: Data) -> Listing:
-    """The labelled examples in `data`, by split."""
+def list_data(data: Data, *, needs_labels: bool = True) -> Listing:
+    """The examples in `data`, by split. A flat folder has no labels."""
     if isinstance(data, tuple | list) and len(data) == 2:
         return {"train": list_arrays(*data)}
     if not isinstance(data, str | os.PathLike):
@@ -29,7 +29,7 @@ def list_data(data: Data) -> Listing:
     path = Path(data).expanduser()
     if not path.exists():
         raise UserError(f"There is no folder or file {path}.")
-    return list_folder(path) if path.is_dir() else list_table(path)
+    return list_folder(path, needs_labels) if path.is_dir() else list_table(path)
 
 
 @pillow_settings()

@@ -74,6 +74,14 @@ def _affine(x: Tensor, scale: Tensor, shift: Tensor, activation: str | None) -> 
 
 
 @_compiled
+def _affine_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor, activation: str | None
+) -> Tensor:
+    dz = _through_activation(_float32(dy), _float32(x) * scale + shift, activation)
+    return tf.cast(dz * scale, x.dtype)
+
+
+@_compiled
 def _normalize_backward(
     dy: Tensor,
     x: Tensor,
@@ -83,7 +91,6 @@ def _normalize_backward(
     beta: Tensor,
     epsilon: float,
     activation: str | None,
-    from_batch: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     inputs = _float32(x)
     inverse = tf.math.rsqrt(variance + epsilon)
@@ -91,10 +98,8 @@ def _normalize_backward(
     dz = _through_activation(_float32(dy), inputs * scale + (beta - mean * scale), activation)
     dbeta = tf.reduce_sum(dz, _PIXELS)
     dgamma = (tf.reduce_sum(dz * inputs, _PIXELS) - mean * dbeta) * inverse
-    dx = dz * scale
-    if from_batch:
-        share = scale / _float32(tf.reduce_prod(tf.shape(x)[:3]))
-        dx -= (inputs - mean) * (share * dgamma * inverse) + share * dbeta
+    share = scale / _float32(tf.reduce_prod(tf.shape(x)[:3]))
+    dx = dz * scale - (inputs - mean) * (share * dgamma * inverse) - share * dbeta
     return tf.cast(dx, x.dtype), dgamma, dbeta
 
 
@@ -124,22 +129,31 @@ def normalize(
     *,
     epsilon: float,
     activation: str | None,
-    from_batch: bool,
 ) -> Tensor:
-    """Batch normalisation and its activation; `from_batch` if the moments are those of `x`."""
+    """Batch normalisation and its activation, given the `moments` of `x`."""
 
     @tf.custom_gradient
     def run(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
         scale = gamma * tf.math.rsqrt(variance + epsilon)
 
         def gradient(dy: Tensor) -> Any:
-            return _normalize_backward(
-                dy, x, mean, variance, gamma, beta, epsilon, activation, from_batch
-            )
+            return _normalize_backward(dy, x, mean, variance, gamma, beta, epsilon, activation)
 
         return _affine(*_untaped(x, scale, beta - mean * scale), activation), gradient
 
     return run(x, gamma, beta)
+
+
+def frozen_affine(x: Tensor, scale: Tensor, shift: Tensor, activation: str | None) -> Tensor:
+    """A frozen batch norm and its activation: only `x` has a gradient."""
+    scale, shift = _untaped(scale, shift)
+
+    @tf.custom_gradient
+    def run(x: Tensor) -> Any:
+        y = _affine(*_untaped(x), scale, shift, activation)
+        return y, lambda dy: _affine_backward(dy, x, scale, shift, activation)
+
+    return run(x)
 
 
 def _gate(pooled: Tensor, weights: list[Tensor], activation: Callable[[Tensor], Tensor]) -> Tensor:

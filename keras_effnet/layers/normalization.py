@@ -31,20 +31,15 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
         mean, variance, gamma, beta = cpu.read(
             self.moving_mean, self.moving_variance, self.gamma, self.beta
         )
-        if self.trainable:
-            kept_mean, kept_variance = mean * self.momentum, variance * self.momentum
-            mean, variance = cpu.moments(inputs, self.epsilon)
-            self.moving_mean.assign(kept_mean + mean * (1 - self.momentum))
-            self.moving_variance.assign(kept_variance + variance * (1 - self.momentum))
+        if not self.trainable:
+            scale = gamma * (variance + self.epsilon) ** -0.5
+            return cpu.frozen_affine(inputs, scale, beta - mean * scale, self.activation)
+        kept_mean, kept_variance = mean * self.momentum, variance * self.momentum
+        mean, variance = cpu.moments(inputs, self.epsilon)
+        self.moving_mean.assign(kept_mean + mean * (1 - self.momentum))
+        self.moving_variance.assign(kept_variance + variance * (1 - self.momentum))
         return cpu.normalize(
-            inputs,
-            mean,
-            variance,
-            gamma,
-            beta,
-            epsilon=self.epsilon,
-            activation=self.activation,
-            from_batch=self.trainable,
+            inputs, mean, variance, gamma, beta, epsilon=self.epsilon, activation=self.activation
         )
 
     def get_config(self) -> dict[str, Any]:

@@ -7,7 +7,9 @@ from keras_effnet.architecture.builder import build, describe, weights_by_layer
 from keras_effnet.architecture.network import stage_number
 from keras_effnet.data.pipeline import evaluation_batches, training_batches
 from keras_effnet.data.splits import Splits
+from keras_effnet.training.calibration import calibrate
 from keras_effnet.training.optimizers import FusedAdamW
+from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.settings import Settings
 from keras_effnet.training.statistics import refresh_statistics
 
@@ -16,14 +18,23 @@ _STATISTICS_BATCHES, _STATISTICS_BATCH_SIZE = 16, 32
 _SHORT_RUN_MOMENTUM = 0.9
 
 
-def prepare(model: keras.Model, settings: Settings) -> None:
-    """Freeze the early stages, and compile with AdamW on a warmed-up cosine schedule."""
+def _freeze(model: keras.Model, settings: Settings) -> None:
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = _SHORT_RUN_MOMENTUM
+            layer.trainable = not settings.frozen_statistics
         stage = stage_number(layer.name)
         if settings.frozen_stages and stage is not None and stage <= settings.frozen_stages:
             layer.trainable = False
+
+
+def prepare(model: keras.Model, splits: Splits, settings: Settings) -> None:
+    """Freeze, start the classifier, and compile with AdamW on a warmed-up cosine schedule."""
+    _freeze(model, settings)
+    if settings.pretrained:
+        # The probe must see the features that training will, under this data's statistics.
+        refresh_statistics(model, datasets(splits, settings)[0].take(_STATISTICS_BATCHES))
+        start_from_probe(model, splits.train, settings.augmentation, settings.seed)
     steps = settings.epochs * settings.steps_per_epoch
     warmup = int(settings.warmup_share * steps)
     schedule = keras.optimizers.schedules.CosineDecay(
@@ -48,9 +59,12 @@ def datasets(splits: Splits, settings: Settings) -> tuple[tf.data.Dataset, tf.da
 
 
 def finish(model: keras.Model, splits: Splits, settings: Settings) -> keras.Model:
-    """The model to keep: fresh statistics, the evaluation size, nothing frozen, no optimiser."""
+    """The model to keep: fresh statistics, calibrated, at the evaluation size, uncompiled."""
     count = min(len(splits.train), _STATISTICS_BATCHES * _STATISTICS_BATCH_SIZE)
     batch_size = min(count, _STATISTICS_BATCH_SIZE)
     sample = splits.train.sample(count - count % batch_size, settings.seed)
     refresh_statistics(model, evaluation_batches(sample, len(splits.class_names), batch_size))
-    return build(describe(model), weights_by_layer(model), dtype="float32", seed=settings.seed)
+    final = build(describe(model), weights_by_layer(model), dtype="float32", seed=settings.seed)
+    if splits.validation:
+        calibrate(final, splits.validation)
+    return final

@@ -4,18 +4,26 @@ import json
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from filelock import FileLock, Timeout
 
-from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.description import FORMAT_VERSION
+from keras_effnet.classifier import Classifier
+from keras_effnet.data.splits import Splits
+from keras_effnet.data.store import ImageSet
 from keras_effnet.errors import UserError
 from keras_effnet.files import replacing
 from keras_effnet.pretrained.loader import MODEL_FILE, PathLike
+from keras_effnet.progress import progress
+from keras_effnet.report.page import write_report
+from keras_effnet.scores import Scores
+from keras_effnet.training.settings import Settings
 
 RECORD_FILE = "run.json"
 _LOCK_FILE = ".lock"
@@ -44,23 +52,47 @@ def new_run_folder(out: PathLike) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def write_run(folder: Path, model: keras.Model, details: dict[str, Any]) -> dict[str, Any]:
-    """Write the model, its labels and, last, the record, which is returned."""
-    description = describe(model)
-    architecture = description.architecture
-    record = {
-        "format_version": FORMAT_VERSION,
-        "model": architecture.name,
-        **vars(architecture.framing),
-        "classes": list(description.class_names),
-        "resumed_from_step": 0,
-        **details,
-        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
-    }
+def _score(classifier: Classifier, images: ImageSet, split: str) -> Scores:
+    examples = [picture.example for picture in images.pictures]
+    rows = progress(range(len(images)), f"Scoring {split}")
+    answers = classifier.classify_pixels((examples[row], images.pixels(row)) for row in rows)
+    return Scores.collect(answers, examples, images.labels)
+
+
+def write_run(
+    folder: Path,
+    model: keras.Model,
+    splits: Splits,
+    settings: Settings,
+    history: dict[str, list[float]],
+    **details: Any,
+) -> dict[str, Any]:
+    """Save a finished model, score it, and write its record and report. Returns the record."""
     with replacing(folder / MODEL_FILE) as path:
         model.save(path)
     with replacing(folder / "labels.txt") as path:
-        path.write_bytes("".join(f"{name}\n" for name in description.class_names).encode())
+        path.write_bytes("".join(f"{name}\n" for name in splits.class_names).encode())
+
+    classifier, bad_files = Classifier(model), splits.train.store.bad_files
+    held_out = {"validation": splits.validation, "test": splits.test}
+    scores = {name: _score(classifier, images, name) for name, images in held_out.items() if images}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "model": classifier.description.architecture.name,
+        **vars(classifier.framing),
+        "classes": list(splits.class_names),
+        "resumed_from_step": 0,
+        **details,
+        "images": {"train": len(splits.train), **{name: len(s) for name, s in held_out.items()}},
+        "bad_files": [bad._asdict() for bad in bad_files],
+        "settings": asdict(settings),
+        "history": history,
+        "metrics": {name: result.summary() for name, result in scores.items()},
+        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+    }
     with replacing(folder / RECORD_FILE) as path:
-        path.write_text(json.dumps(record, indent=2) + "\n")
-    return record
+        path.write_text(json.dumps(record, indent=2, default=np.generic.item) + "\n")
+
+    split, shown = (scores or {"training": _score(classifier, splits.train, "training")}).popitem()
+    write_report(folder / "report.html", classifier, shown, split, bad_files, history)
+    return {"run": str(folder), **record}

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keras_effnet.architecture.description import Framing
+from keras_effnet.architecture.description import Architecture, Framing
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.decoding import header_size, pillow_settings
 from keras_effnet.data.example import Example
@@ -26,6 +26,8 @@ class Settings:
     learning_rate: float
     augmentation: Augmentation
     frozen_stages: int
+    frozen_statistics: bool
+    pretrained: bool
     seed: int
     weight_decay: float = 0.05
     label_smoothing: float = 0.1
@@ -70,25 +72,30 @@ def default_framing(framing: Framing, examples: list[Example], size: int | None)
 
 
 def default_settings(
-    images: int, framing: Framing, *, pretrained: bool, choices: Choices | None = None
+    images: int, architecture: Architecture, *, pretrained: bool, choices: Choices | None = None
 ) -> Settings:
     """Settings for `images` training images: the fewer they are, the more epochs."""
-    choices = choices or Choices()
+    choices, framing = choices or Choices(), architecture.framing
     batch_size = min(choices.batch_size or (16 if images < 10_000 else 32), images)
-    epochs = min(max(round(300 / math.sqrt(images)), 3), 20) * (1 if pretrained else 5)
+    epochs = min(max(round(360 / math.sqrt(images)), 3), 20) * (1 if pretrained else 5)
     is_photo = framing.crop < 1
     # Random crops enlarge their subject, so a smaller training size matches the evaluation's.
     size = 32 * round(framing.size * 0.85 / 32) if is_photo and framing.size > 128 else framing.size
     frozen_stages = 3 if pretrained and is_photo else 0
+    # ImageNet's statistics suit photos, and keeping them generalises best. ReLU6 networks are
+    # left out: a dead channel's variance is near 0, and would magnify any update.
+    frozen_statistics = pretrained and is_photo and architecture.activation == "swish"
+    rate = 3e-4 if frozen_statistics else 6e-4 if pretrained else 3e-3
     return Settings(
         epochs=choices.epochs or epochs,
         steps_per_epoch=math.ceil(images / batch_size),
         batch_size=batch_size,
-        learning_rate=choices.learning_rate
-        or (6e-4 if pretrained else 3e-3) * math.sqrt(batch_size / 16),
+        learning_rate=choices.learning_rate or rate * math.sqrt(batch_size / 16),
         augmentation=Augmentation(
-            size=size, min_area=0.25 if is_photo else 0.75, lighting=0.2, flip=choices.flip
+            size=size, min_area=0.15 if is_photo else 0.75, lighting=0.2, flip=choices.flip
         ),
         frozen_stages=frozen_stages if choices.frozen_stages is None else choices.frozen_stages,
+        frozen_statistics=frozen_statistics,
+        pretrained=pretrained,
         seed=choices.seed,
     )

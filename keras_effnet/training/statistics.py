@@ -17,6 +17,8 @@ def refresh_statistics(model: keras.Model, batches: tf.data.Dataset) -> None:
     """
     layers = [x for x in model.layers if isinstance(x, keras.layers.BatchNormalization)]
     norms = [layer for layer in layers if layer.trainable]
+    if not norms:
+        return
     drops = [layer for layer in model.layers if isinstance(layer, StochasticDepth)]
     switched_off = [(norm, "momentum") for norm in norms] + [(drop, "rate") for drop in drops]
     previous = [getattr(layer, name) for layer, name in switched_off]
