@@ -8,6 +8,7 @@ from keras_effnet.architecture.builder import describe, feature_maps
 from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Conventions
 from keras_effnet.errors import UserError
+from keras_effnet.exporting import simulation  # noqa: F401 (registers its layer)
 from keras_effnet.models import EfficientNet, MobileNetV1
 from keras_effnet.scaling import Scaling, compound_scaling
 
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
     from keras_effnet.commands.check import check
     from keras_effnet.commands.demo import demo
     from keras_effnet.commands.evaluate import evaluate
+    from keras_effnet.commands.export import export
     from keras_effnet.commands.info import info
     from keras_effnet.commands.predict import predict
     from keras_effnet.commands.train import train
+    from keras_effnet.exporting.source import quantization_aware
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,10 +35,12 @@ __all__ = [
     "demo",
     "describe",
     "evaluate",
+    "export",
     "feature_maps",
     "info",
     "layers",
     "predict",
+    "quantization_aware",
     "train",
 ]
 
@@ -43,5 +48,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load each command, with its heavy libraries, when it is first used."""
     if name in __all__:
-        return getattr(import_module(f"keras_effnet.commands.{name}"), name)
+        module = "exporting.source" if name == "quantization_aware" else f"commands.{name}"
+        return getattr(import_module(f"keras_effnet.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,11 +1,12 @@
-"""Opens whatever a MODEL argument names, and classifies pictures with it."""
+"""Classifies pictures with whatever a MODEL argument names, in the fastest way there is."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -13,20 +14,20 @@ from scipy.special import softmax
 
 from keras_effnet.architecture.builder import build, describe
 from keras_effnet.architecture.cost import Cost, cost
-from keras_effnet.architecture.families import NAMES, named
+from keras_effnet.architecture.description import Description, Framing
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.example import Example
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.errors import UserError
-from keras_effnet.pretrained.loader import (
-    PathLike,
-    load_keras_file,
-    locate,
-    read_checkpoint,
-    starting_point,
-)
+from keras_effnet.exporting.folding import fold
+from keras_effnet.exporting.litert import to_litert
+from keras_effnet.exporting.runners import Runner, litert_runner, open_exported
+from keras_effnet.exporting.simulation import simulated_layer
+from keras_effnet.layers.cpu import is_only_device
+from keras_effnet.opening import ModelLike, is_name, open_model, unaltered_checkpoint
+from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.pretrained.loader import MODEL_FILE
 
-ModelLike: TypeAlias = PathLike | keras.Model
 _BATCH_SIZE = 16
 _LUMA = np.array([[0.299], [0.587], [0.114]], "float32")
 
@@ -37,76 +38,35 @@ class Answer(NamedTuple):
     probabilities: np.ndarray
 
 
-def is_name(model: ModelLike) -> bool:
-    """Whether `model` is a NAME. A run folder may not share its spelling."""
-    if not isinstance(model, str) or model not in NAMES:
-        return False
-    if (Path(model) / "model.keras").exists():
-        raise UserError(f"{model} is a model's name and a run here. Write ./{model} for the run.")
-    return True
-
-
-def open_model(model: ModelLike) -> keras.Model:
-    """A run folder, `.keras` file, checkpoint, NAME or Keras model, as a Keras model."""
-    if not isinstance(model, str | os.PathLike):
-        return model
-    if is_name(model):
-        checkpoint = starting_point(named(str(model)), "imagenet")
-    elif not str(model).startswith("hf://") and not Path(model).expanduser().exists():
-        raise UserError(
-            f"There is no model {str(model)!r}. Give a run folder, a model file or one of "
-            f"{', '.join(NAMES)}."
-        )
-    elif (path := locate(model)).suffix == ".keras":
-        return load_keras_file(path)
-    else:
-        checkpoint = read_checkpoint(path)
-    return build(checkpoint.description, checkpoint.weights, dtype="float32")
-
-
+@dataclass(frozen=True)
 class Classifier:
-    """A model with the framing and class names that it carries."""
+    """`run` maps framed images to probabilities. `keras_model` is None for an exported file."""
 
-    def __init__(self, model: ModelLike) -> None:
-        self.model = open_model(model)
-        self.description = describe(self.model)
-        _, height, width, self._channels = self.model.inputs[0].shape
-        outputs = [output.shape for output in self.model.outputs]
-        if len(outputs) != 1 or len(outputs[0]) != 2 or self.model.layers[-1].name == "features":
-            raise UserError("The model has no classifier. Build it with include_top=True.")
-        if height != width or self._channels not in (1, 3) or outputs[0][1] < 2:
-            raise UserError(
-                "The model must take square gray or RGB images and have two or more classes; "
-                f"it takes {(height, width, self._channels)} and has {outputs[0][1]}."
-            )
-        framing, names = self.description.architecture.framing, self.description.class_names
-        self.framing = replace(framing, size=height or framing.size)
-        classes = outputs[0][1]
-        self.class_names = names if len(names) == classes else tuple(map(str, range(classes)))
+    description: Description
+    run: Runner
+    keras_model: Callable[[], keras.Model] | None = None
+    # The model has layers that its architecture does not describe, such as a user's own head.
+    is_altered: bool = False
 
-    def keras_model(self) -> keras.Model:
-        return self.model
+    @property
+    def framing(self) -> Framing:
+        return self.description.architecture.framing
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.description.labels
 
     def cost(self) -> Cost:
-        return cost(self.model)
-
-    def inputs(self, crops: np.ndarray) -> np.ndarray:
-        """A batch of framed uint8 RGB images, as the model takes it."""
-        pixels = crops.astype("float32")
-        return pixels @ _LUMA if self._channels == 1 else pixels
-
-    def probabilities(self, crops: np.ndarray) -> np.ndarray:
-        """Class probabilities for a batch of framed uint8 RGB images."""
-        scores = self.model.predict_on_batch(self.inputs(crops))
-        are_logits = scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1, atol=1e-2)
-        return np.asarray(softmax(scores, axis=1) if are_logits else scores, "float32")
+        if self.is_altered and self.keras_model:
+            return cost(self.keras_model())
+        return cost(self.description.architecture)
 
     def classify_pixels(self, pictures: Iterable[tuple[Example, np.ndarray]]) -> Iterator[Answer]:
         """An answer for each example and its decoded picture."""
         waiting = iter(pictures)
         while batch := list(islice(waiting, _BATCH_SIZE)):
             crops = np.stack([centre_crop(pixels, self.framing.size) for _, pixels in batch])
-            yield from map(Answer, (e for e, _ in batch), crops, self.probabilities(crops))
+            yield from map(Answer, (example for example, _ in batch), crops, self.run(crops))
 
     def classify(self, examples: Sequence[Example], bad_files: list[BadFile]) -> Iterator[Answer]:
         """An answer for each readable example; the others go to `bad_files`."""
@@ -115,3 +75,86 @@ class Classifier:
         )
         if len(bad_files) == len(examples):
             raise UserError(f"No image could be read; {bad_files[0].path}: {bad_files[0].reason}.")
+
+
+def keras_inputs(model: keras.Model, crops: np.ndarray) -> np.ndarray:
+    """A batch of framed uint8 RGB images, as a Keras model takes it."""
+    pixels = crops.astype("float32")
+    return pixels @ _LUMA if model.inputs[0].shape[-1] == 1 else pixels
+
+
+def keras_runner(model: keras.Model) -> Runner:
+    """Runs a Keras model as it is, adding a softmax if it ends in logits."""
+    last = model
+    while isinstance(last, keras.Model):
+        last = last.layers[-1]
+    gives_logits = getattr(last, "activation", None) is keras.activations.linear
+
+    def run(crops: np.ndarray) -> np.ndarray:
+        scores = np.asarray(model.predict_on_batch(keras_inputs(model, crops)), "float32")
+        return softmax(scores, axis=1) if gives_logits else scores
+
+    return run
+
+
+def _from_checkpoint(checkpoint: Checkpoint, model: keras.Model | None = None) -> Classifier:
+    @cache
+    def keras_model() -> keras.Model:
+        return model or build(checkpoint.description, checkpoint.weights, dtype="float32")
+
+    on_cpu = is_only_device()
+    run = litert_runner(to_litert(fold(checkpoint))) if on_cpu else keras_runner(keras_model())
+    return Classifier(checkpoint.description, run, keras_model)
+
+
+def _from_altered(model: keras.Model) -> Classifier:
+    description = describe(model)
+    _, height, width, channels = model.inputs[0].shape
+    outputs = [output.shape for output in model.outputs]
+    if len(outputs) != 1 or len(outputs[0]) != 2 or model.layers[-1].name == "features":
+        raise UserError("The model has no classifier. Build it with include_top=True.")
+    if height != width or channels not in (1, 3) or (classes := outputs[0][1]) < 2:
+        raise UserError(
+            "The model must take square gray or RGB images and have two or more classes; "
+            f"it takes {(height, width, channels)} and has {outputs[0][1]}."
+        )
+    architecture = description.architecture
+    names = description.class_names if classes == architecture.classes else ()
+    architecture = replace(
+        architecture.at_size(height or architecture.framing.size), classes=classes
+    )
+    return Classifier(Description(architecture, names), keras_runner(model), lambda: model, True)
+
+
+def _open(model: ModelLike) -> Classifier:
+    is_path = isinstance(model, str | os.PathLike) and not is_name(model)
+    if is_path and (exported := open_exported(Path(model).expanduser())):
+        return Classifier(*exported)
+    opened = open_model(model)
+    if isinstance(opened, Checkpoint):
+        return _from_checkpoint(opened)
+    description = describe(opened)
+    if layer := simulated_layer(opened):
+        return Classifier(description, litert_runner(to_litert(layer.quantized())))
+    if checkpoint := unaltered_checkpoint(opened):
+        return _from_checkpoint(checkpoint, opened)
+    return _from_altered(opened)
+
+
+@lru_cache(maxsize=1)
+def _open_again(model: str, version: object) -> Classifier:
+    return _open(model)
+
+
+def open_classifier(model: ModelLike) -> Classifier:
+    """The last NAME or file stays open while unchanged, so calls in a loop cost only the images."""
+    if not isinstance(model, str | os.PathLike):
+        return _open(model)
+    path = Path(model).expanduser()
+    file = path / MODEL_FILE if path.is_dir() else path
+    if is_name(model):
+        return _open_again(str(model), None)
+    if not file.is_file():
+        return _open(model)
+    status = file.stat()
+    return _open_again(str(path.resolve()), (status.st_ino, status.st_size, status.st_ctime_ns))

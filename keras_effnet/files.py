@@ -24,4 +24,11 @@ def replacing(target: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
         draft = Path(scratch) / target.name
         yield draft
+        if draft.is_dir() and target.exists():  # a folder cannot be replaced in one step
+            target.rename(draft.with_name(f"{draft.name}.earlier"))
         draft.replace(target)
+
+
+def size_in_bytes(path: Path) -> int:
+    """Of a file, or of everything in a folder."""
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())

@@ -47,8 +47,8 @@ def scaling_options(function: Function) -> Function:
 @command
 @click.option("--out", metavar="RUN", help="A new folder for the run.  [default: run-demo]")
 def demo(**options: Any) -> None:
-    """Fine-tune B0 on handwritten digits."""
-    run("demo", text.training, **options)
+    """Fine-tune B0 on handwritten digits and export it in int8."""
+    run("demo", text.demonstration, **options)
 
 
 @command
@@ -101,3 +101,26 @@ def evaluate(**options: Any) -> None:
 def predict(model: str, images: tuple[str, ...], **options: Any) -> None:
     """Name the class of each picture."""
     run("predict", text.predictions, model, *images, **options)
+
+
+@command
+@click.argument("model")
+@click.option(
+    "--out",
+    metavar="FILE",
+    required=True,
+    help=".tflite, .onnx, .keras, or no suffix for a SavedModel.",
+)
+@click.option(
+    "--precision", type=click.Choice(["float32", "float16", "int8"]), help="[default: float32]"
+)
+@click.option(
+    "--data", metavar="DATA", help="Images to calibrate and verify on.  [default: a run's own]"
+)
+@click.option(
+    "--max-drop", type=float, metavar="POINTS", help="Accuracy that may be lost.  [default: 1]"
+)
+@click.option("--threads", type=int, help="For the timing.  [default: the cores, up to 4]")
+def export(**options: Any) -> None:
+    """Write MODEL for a device or a server, and verify the file."""
+    run("export", text.exported, **options)

@@ -71,3 +71,32 @@ def information(model: Result) -> str:
         ]
         sections.append(_table(rows, [title, "Parameters", "Multiply-adds", "Share"]))
     return "\n\n".join(sections)
+
+
+def exported(file: Result) -> str:
+    from tabulate import tabulate
+
+    rows = [
+        ["Size", *(f"{file[key] / 1e6:.2f} MB" for key in ("bytes", "float_bytes"))],
+        [
+            f"Latency, {file['threads']} threads",
+            *(f"{file[key]:.2f} ms" for key in ("latency_ms", "float_latency_ms")),
+        ],
+        ["Same answer", f"{file['agreement']:.1%}", ""],
+    ]
+    if file["accuracy"] is not None:
+        rows.append(["Accuracy", f"{file['accuracy']:.1%}", f"{file['float_accuracy']:.1%}"])
+    kind = (
+        "images not used for calibration" if file["real_images"] else "made-up images (no --data)"
+    )
+    lines = [
+        f"Wrote {file['path']} and ran it on {file['images']:,} {kind}.",
+        tabulate(rows, ["", f"{file['format']} {file['precision']}", "float32"]),
+    ]
+    if file["operators"]:
+        lines.append("Needs " + ", ".join(f"{name} v{v}" for name, v in file["operators"].items()))
+    return "\n".join(lines)
+
+
+def demonstration(record: Result) -> str:
+    return f"{training(record)}\n\n{exported(record['export'])}"

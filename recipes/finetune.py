@@ -7,6 +7,7 @@ Expect the accuracy and time of `train` with its defaults; docs/performance.md h
 
 import argparse
 import os
+from dataclasses import replace
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
@@ -16,7 +17,7 @@ from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
 from keras_effnet.training import finetuning
 from keras_effnet.training.run_folder import new_run_folder, write_run
-from keras_effnet.training.settings import Choices, default_settings
+from keras_effnet.training.settings import Choices, default_framing, default_settings
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
@@ -25,8 +26,10 @@ parser.add_argument("--epochs", type=int)
 arguments = parser.parse_args()
 
 with new_run_folder(arguments.out) as folder:
+    listing = list_data(arguments.data)
     b0 = efficientnet(phi=0)
-    splits = load_splits(list_data(arguments.data), b0.framing, folder)
+    b0 = replace(b0, framing=default_framing(b0.framing, listing["train"], size=None))
+    splits = load_splits(listing, b0.framing, folder)
     choices = Choices(epochs=arguments.epochs)
     settings = default_settings(len(splits.train), b0, pretrained=True, choices=choices)
 

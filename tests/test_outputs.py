@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.special import softmax
 
 import keras_effnet as ke
-from keras_effnet.classifier import Classifier
+from keras_effnet.classifier import open_classifier
 from keras_effnet.report.gradcam import GradCam
 from keras_effnet.scores import Scores
 from keras_effnet.training.calibration import best_temperature
@@ -91,7 +91,7 @@ def test_gradcam_equals_the_class_activation_map(nested):
     evidence = base(crop[None]).numpy()[0] @ dense.kernel.numpy()
     best = int(evidence.max(axis=(0, 1)).argmax())
     expected = evidence[..., best].clip(0) / evidence.max()
-    assert_allclose(GradCam(Classifier(model)).heat(crop, best), expected, atol=1e-4)
+    assert_allclose(GradCam(open_classifier(model)).heat(crop, best), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0.4, 3])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from keras_effnet.architecture.families import paper_framing
-from keras_effnet.classifier import Classifier
+from keras_effnet.classifier import open_classifier
 from keras_effnet.data import store
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.example import Example
@@ -73,7 +73,7 @@ def test_own_validation_keeps_the_numbering_and_loses_its_leaks(tmp_path, capsys
 @pytest.mark.parametrize("cache_bytes", [0, 2**30])
 def test_training_and_prediction_see_the_same_tensor(cache_bytes, run, colours, monkeypatch):
     monkeypatch.setattr(store, "CACHE_BYTES", cache_bytes)
-    classifier, listing = Classifier(run), list_data(colours)
+    classifier, listing = open_classifier(run), list_data(colours)
     batches = evaluation_batches(load_splits(listing, classifier.framing).test, 3, 5)
     crops = [answer.crop for answer in classifier.classify(listing["test"], [])]
     assert_array_equal(np.concatenate([images for images, _ in batches]), crops)

@@ -17,7 +17,7 @@ from keras_effnet.training.statistics import refresh_statistics
 
 def test_a_run_learns_and_holds_its_files(run, colours):
     record = json.loads((run / "run.json").read_text())
-    assert (record["format_version"], record["size"], record["crop"]) == (1, 32, 0.875)
+    assert (record["format_version"], record["size"], record["crop"]) == (1, 32, 0.95)
     assert record["metrics"]["test"]["accuracy"] == 1
     assert (run / "labels.txt").read_text() == "blue\ngreen\nred\n"
     assert not list(run.glob(".*"))

@@ -12,6 +12,7 @@ from keras_effnet.architecture.description import Architecture, Description
 from keras_effnet.architecture.network import body, last_layer_at_each_stride
 from keras_effnet.errors import UserError, require_choice
 from keras_effnet.layers.dispatch import Tensor
+from keras_effnet.layers.pixels import DescribedLayer
 
 Weights = Mapping[str, Sequence[np.ndarray]]
 _LAST = {"data_format": "channels_last"}
@@ -19,6 +20,9 @@ _LAST = {"data_format": "channels_last"}
 
 class FusedKit:
     """The trainable parts, with the paper's initialisation."""
+
+    pointwise_layer: type = layers.PointwiseConv2D
+    depthwise_layer: type = layers.FastDepthwiseConv2D
 
     def __init__(
         self, architecture: Architecture, dtype: str | None = None, seed: int | None = None
@@ -34,6 +38,14 @@ class FusedKit:
     def _normal(self, fan_out: int) -> Any:
         return keras.initializers.RandomNormal(stddev=(2 / fan_out) ** 0.5, seed=self.seed())
 
+    def pixels(self, x: Tensor, description: Description) -> Tensor:
+        return layers.PixelNormalization(
+            **vars(self.conventions),
+            description=description.to_json(),
+            name="pixels",
+            dtype=self.dtype,
+        )(x)
+
     def _convolve(
         self, kind: type, x: Tensor, name: str, kernel: int, stride: int, **options: Any
     ) -> Tensor:
@@ -45,7 +57,7 @@ class FusedKit:
         options |= {"kernel_size": kernel, "strides": stride, "padding": padding, **_LAST}
         return kind(use_bias=False, name=f"{name}_conv", dtype=self.dtype, **options)(x)
 
-    def _normalize(self, x: Tensor, name: str, activation: str | None) -> Tensor:
+    def normalize(self, x: Tensor, name: str, activation: str | None) -> Tensor:
         return layers.FusedBatchNormalization(
             activation, epsilon=self.conventions.epsilon, name=f"{name}_norm", dtype=self.dtype
         )(x)
@@ -53,26 +65,27 @@ class FusedKit:
     def convolution(
         self, x: Tensor, name: str, channels: int, kernel: int, stride: int, activation: str | None
     ) -> Tensor:
-        kind = layers.PointwiseConv2D if kernel == 1 else keras.layers.Conv2D
+        kind = self.pointwise_layer if kernel == 1 else keras.layers.Conv2D
         start = self._normal(kernel * kernel * channels)
         x = self._convolve(
             kind, x, name, kernel, stride, filters=channels, kernel_initializer=start
         )
-        return self._normalize(x, name, activation)
+        return self.normalize(x, name, activation)
 
     def depthwise(self, x: Tensor, name: str, kernel: int, stride: int, activation: str) -> Tensor:
-        kind, start = layers.FastDepthwiseConv2D, self._normal(kernel * kernel)
+        kind, start = self.depthwise_layer, self._normal(kernel * kernel)
         x = self._convolve(kind, x, name, kernel, stride, depthwise_initializer=start)
-        return self._normalize(x, name, activation)
+        return self.normalize(x, name, activation)
 
     def squeeze_excite(self, x: Tensor, name: str, hidden: int, activation: str) -> Tensor:
         return layers.SqueezeExcite(hidden, activation, self.seed(), name=name, dtype=self.dtype)(x)
 
+    def drop(self, name: str, rate: float) -> keras.Layer:
+        return layers.StochasticDepth(rate, seed=self.seed(), name=name, dtype=self.dtype)
+
     def shortcut(self, x: Tensor, skipped: Tensor, name: str, drop_rate: float) -> Tensor:
         if drop_rate:
-            x = layers.StochasticDepth(
-                drop_rate, seed=self.seed(), name=f"{name}_drop", dtype=self.dtype
-            )(x)
+            x = self.drop(f"{name}_drop", drop_rate)(x)
         return keras.layers.Add(name=f"{name}_add", dtype=self.dtype)([x, skipped])
 
 
@@ -99,30 +112,40 @@ def _top(
     return _as_float32(x, "predictions", activation)
 
 
-def build(
+def assemble(
+    kit: FusedKit,
     description: Description,
-    weights: Weights | None = None,
+    weights: Weights | None,
     *,
     input_shape: Sequence[int | None] | None = None,
     pooling: str | None = None,
     classifier_activation: Any = "softmax",
-    dtype: str | None = None,
-    seed: int | None = None,
 ) -> keras.Model:
     """Build the described model and give the layers named in `weights` their values."""
     architecture = description.architecture
-    size, conventions = architecture.framing.size, architecture.conventions
-    kit = FusedKit(architecture, dtype, seed)
-    pixels = keras.Input(input_shape or (size, size, 3), dtype="float32", name="image")
-    x = layers.PixelNormalization(
-        **vars(conventions), description=description.to_json(), name="pixels", dtype=dtype
-    )(pixels)
-    x = _top(kit, body(kit, x, architecture), architecture, pooling, classifier_activation)
-    model = keras.Model(pixels, x, name=architecture.name)
+    size = architecture.framing.size
+    image = keras.Input(input_shape or (size, size, 3), dtype="float32", name="image")
+    x = body(kit, kit.pixels(image, description), architecture)
+    x = _top(kit, x, architecture, pooling, classifier_activation)
+    model = keras.Model(image, x, name=architecture.name)
     for layer in model.layers:
         if weights and layer.name in weights:
             layer.set_weights(weights[layer.name])
     return model
+
+
+def build(
+    description: Description,
+    weights: Weights | None = None,
+    *,
+    dtype: str | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> keras.Model:
+    """`assemble`, with its `options`, from the fused layers."""
+    return assemble(
+        FusedKit(description.architecture, dtype, seed), description, weights, **options
+    )
 
 
 def weights_by_layer(model: keras.Model) -> dict[str, list[np.ndarray]]:
@@ -135,10 +158,10 @@ def weights_by_layer(model: keras.Model) -> dict[str, list[np.ndarray]]:
 
 
 def own_network(model: keras.Model) -> keras.Model:
-    """`model`, or the model nested in it, that begins with our pixel layer."""
+    """`model`, or the model nested in it, that carries our description."""
     candidates = [model] if isinstance(model, keras.Model) else []
     for candidate in candidates:
-        if any(isinstance(layer, layers.PixelNormalization) for layer in candidate.layers):
+        if any(isinstance(layer, DescribedLayer) for layer in candidate.layers):
             return candidate
         candidates += [layer for layer in candidate.layers if isinstance(layer, keras.Model)]
     name = getattr(model, "name", type(model).__name__)
@@ -147,7 +170,7 @@ def own_network(model: keras.Model) -> keras.Model:
 
 def describe(model: keras.Model) -> Description:
     """The architecture, framing and class names that a model of ours carries."""
-    pixels = next(x for x in own_network(model).layers if isinstance(x, layers.PixelNormalization))
+    pixels = next(x for x in own_network(model).layers if isinstance(x, DescribedLayer))
     return Description.from_json(pixels.description)
 
 

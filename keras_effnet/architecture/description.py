@@ -104,6 +104,11 @@ class Description:
     architecture: Architecture
     class_names: tuple[str, ...] = ()
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The class names, or else the class indices as text."""
+        return self.class_names or tuple(map(str, range(self.architecture.classes)))
+
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 

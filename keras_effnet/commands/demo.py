@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from keras_effnet.commands.export import export
 from keras_effnet.commands.train import train_into
 from keras_effnet.data.sources import list_data
 from keras_effnet.pretrained.loader import PathLike, starting_point
@@ -26,9 +27,10 @@ def write_digits(folder: Path) -> None:
 
 
 def demo(out: PathLike = "run-demo") -> dict[str, Any]:
-    """Fine-tune B0 on handwritten digits, which are left in `out`/digits to try it on."""
+    """Fine-tune B0 on handwritten digits and export it in int8. They stay in `out`/digits."""
     with new_run_folder(out) as folder:
         start, data = starting_point(None, "imagenet"), folder / "digits"
         write_digits(data)
         origin = {"data": str(data.resolve()), "weights": "imagenet"}
-        return train_into(folder, list_data(data), start, None, Choices(), origin)
+        record = train_into(folder, list_data(data), start, None, Choices(), origin)
+    return {**record, "export": export(folder, folder / "model.tflite", precision="int8")}

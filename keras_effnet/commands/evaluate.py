@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from keras_effnet.classifier import Classifier, ModelLike
+from keras_effnet.classifier import open_classifier
 from keras_effnet.data.reader import BadFile
 from keras_effnet.data.sources import Data, list_data, number_labels
 from keras_effnet.files import output_path
+from keras_effnet.opening import ModelLike
 from keras_effnet.pretrained.loader import PathLike
 from keras_effnet.progress import note
 from keras_effnet.report.page import write_report
@@ -22,7 +23,7 @@ def evaluate(model: ModelLike, data: Data, *, report: PathLike | None = None) ->
     split = next(name for name in ("test", "val", "train") if name in listing)
     if len(listing) > 1:
         note(f"Scoring the {split} split.")
-    examples, classifier = listing[split], Classifier(model)
+    examples, classifier = listing[split], open_classifier(model)
     labels = number_labels(examples, classifier.class_names, "The data", by_index=True)
     bad_files: list[BadFile] = []
     scores = Scores.collect(classifier.classify(examples, bad_files), examples, labels)

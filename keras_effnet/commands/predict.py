@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_effnet.classifier import Classifier, ModelLike
+from keras_effnet.classifier import open_classifier
 from keras_effnet.data.sources import list_unlabelled
 from keras_effnet.errors import require_whole
 from keras_effnet.files import output_path
+from keras_effnet.opening import ModelLike
 from keras_effnet.pretrained.loader import PathLike
 from keras_effnet.report.gradcam import GradCam
 from keras_effnet.report.spreadsheet import write_predictions
@@ -48,7 +49,7 @@ def predict(
     """
     require_whole("top_k", top_k, 1, 1_000_000)
     table = None if csv is None else output_path(csv, ".csv")
-    examples, classifier = list_unlabelled(images), Classifier(model)
+    examples, classifier = list_unlabelled(images), open_classifier(model)
     if gradcam is not None:
         explainer, overlays = GradCam(classifier), _Overlays(gradcam)
     results = []

@@ -11,8 +11,14 @@ from keras_effnet.errors import UserError
 from keras_effnet.layers.dispatch import Tensor, register
 
 
+class DescribedLayer(keras.layers.Layer):
+    """A layer that carries its model's description, as JSON."""
+
+    description: str
+
+
 @register
-class PixelNormalization(keras.layers.Layer):
+class PixelNormalization(DescribedLayer):
     """Normalises pixels from 0 to 255, and carries the model's description in its config.
 
     Gray input is repeated into RGB. The layer's one weight records the conventions that the

@@ -15,7 +15,7 @@ from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.layouts import read_published
 
 PathLike = str | os.PathLike[str]
-MODEL_FILE = "model.keras"
+MODEL_FILE, RECORD_FILE = "model.keras", "run.json"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
 
 
@@ -56,8 +56,8 @@ def locate(source: PathLike) -> Path:
     if path.is_file() and path.suffix in (".keras", ".safetensors"):
         return path
     raise UserError(
-        f"Found no weights at {name!r}. Give 'imagenet', 'hf://owner/name', a run folder, a "
-        f".keras file, or a folder with {_CONFIG} and {_TENSORS}."
+        f"Found no trainable weights at {name!r}. Give 'imagenet', 'hf://owner/name', a run "
+        f"folder, a .keras file, or a folder with {_CONFIG} and {_TENSORS}."
     )
 
 

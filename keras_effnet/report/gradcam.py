@@ -8,7 +8,7 @@ import tensorflow as tf
 from matplotlib import colormaps
 from PIL import Image
 
-from keras_effnet.classifier import Classifier
+from keras_effnet.classifier import Classifier, keras_inputs
 from keras_effnet.errors import UserError
 
 _LEAST_SIDE = 160
@@ -18,7 +18,10 @@ class GradCam:
     """Explains a classifier by its last feature map, which it finds itself."""
 
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+        if classifier.keras_model is None:
+            raise UserError(
+                "Grad-CAM needs a run or its model.keras, not an exported or int8 model."
+            )
         model = classifier.keras_model()
         inputs: list[Any] = [getattr(layer, "input", None) for layer in model.layers]
         maps = [x for x in inputs if len(getattr(x, "shape", ())) == 4]
@@ -31,7 +34,9 @@ class GradCam:
 
     def heat(self, crop: np.ndarray, class_index: int) -> np.ndarray:
         """For one framed image, a coarse map from 0 to 1 of the evidence for a class."""
-        features = tf.constant(self._features.predict_on_batch(self._classifier.inputs(crop[None])))
+        features = tf.constant(
+            self._features.predict_on_batch(keras_inputs(self._features, crop[None]))
+        )
         with tf.GradientTape() as tape:
             tape.watch(features)
             score = self._head(features)[0, class_index]

@@ -1,5 +1,7 @@
 """What comes before and after `model.fit`."""
 
+from dataclasses import replace
+
 import keras
 import tensorflow as tf
 
@@ -64,7 +66,14 @@ def finish(model: keras.Model, splits: Splits, settings: Settings) -> keras.Mode
     batch_size = min(count, _STATISTICS_BATCH_SIZE)
     sample = splits.train.sample(count - count % batch_size, settings.seed)
     refresh_statistics(model, evaluation_batches(sample, len(splits.class_names), batch_size))
-    final = build(describe(model), weights_by_layer(model), dtype="float32", seed=settings.seed)
+    described = describe(model)
+    architecture = replace(described.architecture, framing=splits.train.store.framing)
+    final = build(
+        replace(described, architecture=architecture),
+        weights_by_layer(model),
+        dtype="float32",
+        seed=settings.seed,
+    )
     if splits.validation:
         calibrate(final, splits.validation)
     return final

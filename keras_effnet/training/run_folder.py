@@ -14,18 +14,17 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from keras_effnet.architecture.description import FORMAT_VERSION
-from keras_effnet.classifier import Classifier
+from keras_effnet.classifier import Classifier, open_classifier
 from keras_effnet.data.splits import Splits
 from keras_effnet.data.store import ImageSet
 from keras_effnet.errors import UserError
 from keras_effnet.files import replacing
-from keras_effnet.pretrained.loader import MODEL_FILE, PathLike
+from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE, PathLike
 from keras_effnet.progress import progress
 from keras_effnet.report.page import write_report
 from keras_effnet.scores import Scores
 from keras_effnet.training.settings import Settings
 
-RECORD_FILE = "run.json"
 _LOCK_FILE = ".lock"
 _LIBRARIES = ("keras-effnet", "keras", "tensorflow", "numpy", "pillow")
 
@@ -73,7 +72,7 @@ def write_run(
     with replacing(folder / "labels.txt") as path:
         path.write_bytes("".join(f"{name}\n" for name in splits.class_names).encode())
 
-    classifier, bad_files = Classifier(model), splits.train.store.bad_files
+    classifier, bad_files = open_classifier(model), splits.train.store.bad_files
     held_out = {"validation": splits.validation, "test": splits.test}
     scores = {name: _score(classifier, images, name) for name, images in held_out.items() if images}
     record = {

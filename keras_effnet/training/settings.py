@@ -14,6 +14,8 @@ from keras_effnet.errors import require_number, require_whole
 # Pictures are enlarged at most this much by default: more costs time and adds no detail.
 _MAX_ENLARGEMENT = 4
 _MIN_DEFAULT_SIZE = 64
+# Wider than ImageNet's crop, since what tells users' classes apart may lie near an edge.
+_PHOTO_CROP = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +63,11 @@ class Choices:
 
 @pillow_settings()
 def default_framing(framing: Framing, examples: list[Example], size: int | None) -> Framing:
-    """The model's own framing; thumbnails get a smaller input and keep their edges."""
+    """Photos get the model's own size; thumbnails get a smaller one and keep their edges."""
     sources = [example.source for example in examples[:: max(1, len(examples) // 100)]]
     shapes = [header_size(s) if isinstance(s, Path) else s.shape[:2] for s in sources]
     typical = statistics.median([min(shape) for shape in shapes if shape] or [framing.size])
+    framing = replace(framing, crop=_PHOTO_CROP)
     if typical < _MIN_DEFAULT_SIZE:
         enough = max(_MIN_DEFAULT_SIZE, 32 * math.ceil(_MAX_ENLARGEMENT * typical / 32))
         framing = replace(framing, size=min(framing.size, enough), crop=1.0)

@@ -1,0 +1,75 @@
+"""Runs each kind of exported file on batches of framed uint8 RGB images."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_effnet.architecture.description import Description
+from keras_effnet.exporting.formats import EXTRAS_FOLDER, require_onnx
+from keras_effnet.exporting.labels import DESCRIPTION_FILE, attached_description, not_ours
+from keras_effnet.pretrained.loader import load_keras_file
+
+Runner = Callable[[np.ndarray], np.ndarray]
+# More threads than this gain little on one image.
+DEFAULT_THREADS = min(os.cpu_count() or 1, 4)
+
+
+def litert_runner(content: bytes, threads: int = DEFAULT_THREADS) -> Runner:
+    interpreter, lock = Interpreter(model_content=content, num_threads=threads), threading.Lock()
+    interpreter.allocate_tensors()
+    (image,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def run_one(crop: np.ndarray) -> np.ndarray:
+        with lock:
+            interpreter.set_tensor(image["index"], crop[None].astype(image["dtype"]))
+            interpreter.invoke()
+            return interpreter.get_tensor(output["index"])[0]
+
+    return lambda crops: np.stack([run_one(crop) for crop in crops])
+
+
+def _open_onnx(path: Path, threads: int) -> tuple[Description, Runner]:
+    require_onnx()
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    try:
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        text = session.get_modelmeta().custom_metadata_map[DESCRIPTION_FILE]
+    except Exception as error:  # onnxruntime's errors share no narrower class
+        raise not_ours(path) from error
+    return Description.from_json(text), lambda x: session.run(None, {"image": x.astype("f")})[0]
+
+
+def _open_saved_model(path: Path) -> tuple[Description, Runner]:
+    import tensorflow as tf
+
+    if not (file := path / EXTRAS_FOLDER / DESCRIPTION_FILE).is_file():
+        raise not_ours(path)
+    served = tf.saved_model.load(path)
+    return Description.from_json(file.read_text()), lambda x: served.serve(x.astype("f")).numpy()
+
+
+def open_exported(path: Path, threads: int = DEFAULT_THREADS) -> tuple[Description, Runner] | None:
+    """The description and runner of an exported file, or None if `path` is something else."""
+    suffix = path.suffix.lower() if path.is_file() else None
+    if (path / "saved_model.pb").is_file():
+        return _open_saved_model(path)
+    if suffix == ".onnx":
+        return _open_onnx(path, threads)
+    if suffix == ".tflite":
+        if not (description := attached_description(path)):
+            raise not_ours(path)
+        try:
+            return description, litert_runner(path.read_bytes(), threads)
+        except (ValueError, RuntimeError) as error:
+            raise not_ours(path) from error
+    if suffix == ".keras" and (description := attached_description(path)):
+        model = load_keras_file(path)
+        return description, lambda crops: model.predict_on_batch(crops.astype("float32"))
+    return None

@@ -1,0 +1,117 @@
+"""An int8 graph as a Keras layer that trains."""
+
+import json
+from dataclasses import fields, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_effnet.architecture.description import Description
+from keras_effnet.exporting.graph import CONVOLUTIONS, Node, compute, run
+from keras_effnet.exporting.grids import KERNEL_LEVELS, PIXEL_GRID, Grid, Quantized, rounded
+from keras_effnet.layers.dispatch import Tensor, register
+from keras_effnet.layers.pixels import DescribedLayer
+
+# A bias is learned in units of this many output steps, to move at about its kernel's pace.
+_BIAS_UNIT = 32
+
+
+@register
+class Int8Network(DescribedLayer):
+    """From pixels to logits, rounding every weight and tensor as the int8 file will.
+
+    Ranges stay fixed. Each kernel is learned as a fraction of its channel's range, so that
+    one learning rate suits all the layers although batch norm is folded.
+
+    Args:
+        layout: JSON of the nodes, without their weights, and of the grids.
+        description: JSON, as `keras_effnet.describe` reads it.
+    """
+
+    def __init__(self, layout: str, description: str, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.layout, self.description = layout, description
+        self.kernels, self.biases, self.steps = [], [], []
+        for name, shape in json.loads(layout)["kernels"].items():
+            zeros = {"shape": shape[-1:], "initializer": "zeros"}
+            self.kernels.append(self.add_weight(shape, "zeros", name=f"{name}_kernel"))
+            self.biases.append(self.add_weight(name=f"{name}_bias", **zeros))
+            self.steps.append(self.add_weight(name=f"{name}_step", trainable=False, **zeros))
+        self.built = True
+
+    @classmethod
+    def of(cls, model: Quantized, description: Description) -> "Int8Network":
+        convolutions = [node for node in model.graph if node.op in CONVOLUTIONS]
+        kept = [field.name for field in fields(Node) if field.repr] + ["constant"]
+        layout = {
+            "nodes": [{name: getattr(node, name) for name in kept} for node in model.graph],
+            "grids": dict(model.grids),
+            "kernels": {node.name: node.kernel.shape for node in convolutions},
+        }
+        layer = cls(
+            json.dumps(layout, default=np.ndarray.tolist), description.to_json(), name="int8"
+        )
+        for index, node in enumerate(convolutions):
+            steps = model.kernel_steps[node.name]
+            layer.steps[index].assign(steps)
+            layer.kernels[index].assign(node.kernel / steps / KERNEL_LEVELS)
+            layer.biases[index].assign(node.bias / model.grids[node.name].step / _BIAS_UNIT)
+        return layer
+
+    def _rounded(self) -> Quantized:
+        """The graph with this layer's present weights, as differentiable tensors."""
+        layout = json.loads(self.layout)
+        grids = {name: Grid(*grid) for name, grid in layout["grids"].items()}
+        weights = zip(self.kernels, self.biases, self.steps, strict=True)
+        graph, kernel_steps = [], {}
+        for node in (Node(**stored) for stored in layout["nodes"]):
+            if node.op in CONVOLUTIONS:
+                kernel, bias, steps = next(weights)
+                kernel_steps[node.name], bias_steps = steps, steps * grids[node.inputs[0]].step
+                kernel = rounded(ops.clip(kernel, -1, 1) * KERNEL_LEVELS) * steps
+                bias = (
+                    rounded(bias * (_BIAS_UNIT * grids[node.name].step) / bias_steps) * bias_steps
+                )
+                node = replace(node, kernel=kernel, bias=bias)
+            elif node.constant is not None:
+                node = replace(node, constant=np.array(node.constant, "float32"))
+            graph.append(node)
+        return Quantized(graph, grids, kernel_steps)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        model = self._rounded()
+        pixels = PIXEL_GRID.snap(inputs)
+        return run(model.graph, pixels, lambda n, *x: model.grids[n.name].snap(compute(n, *x)))
+
+    def quantized(self) -> Quantized:
+        """What the file is written from."""
+        model, array = self._rounded(), ops.convert_to_numpy
+        graph = [
+            replace(n, kernel=array(n.kernel), bias=array(n.bias)) if n.op in CONVOLUTIONS else n
+            for n in model.graph
+        ]
+        return Quantized(graph, model.grids, {k: array(v) for k, v in model.kernel_steps.items()})
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape[0], self.biases[-1].shape[0]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "layout": self.layout, "description": self.description}
+
+
+def simulation_of(model: Quantized, description: Description, softmax: bool = True) -> keras.Model:
+    """A Keras model that answers as the int8 file of `model` would."""
+    size = description.architecture.framing.size
+    image = keras.Input((size, size, 3), dtype="float32", name="image")
+    logits = Int8Network.of(model, description)(image)
+    last = keras.layers.Activation(
+        "softmax" if softmax else "linear", name="predictions", dtype="float32"
+    )
+    return keras.Model(image, last(logits), name=f"{description.architecture.name}-int8")
+
+
+def simulated_layer(model: keras.Model) -> Int8Network | None:
+    """The int8 layer of a quantization-aware model."""
+    return next((layer for layer in model.layers if isinstance(layer, Int8Network)), None)
