@@ -11,6 +11,7 @@ from keras_effnet.errors import UserError
 from keras_effnet.exporting import simulation  # noqa: F401 (registers its layer)
 from keras_effnet.models import EfficientNet, MobileNetV1
 from keras_effnet.scaling import Scaling, compound_scaling
+from keras_effnet.training import optimizers  # noqa: F401 (registers its optimiser)
 
 if TYPE_CHECKING:
     from keras_effnet.commands.check import check

@@ -12,10 +12,13 @@ from PIL import Image
 from scipy.special import softmax
 
 import keras_effnet as ke
+from keras_effnet.architecture.description import Framing
 from keras_effnet.classifier import open_classifier
+from keras_effnet.data.sources import list_data
+from keras_effnet.data.splits import load_splits
 from keras_effnet.report.gradcam import GradCam
 from keras_effnet.scores import Scores
-from keras_effnet.training.calibration import best_temperature
+from keras_effnet.training.calibration import best_temperature, calibrate
 from keras_effnet_cli import text
 
 HOSTILE = ["<script>alert(1)", "=1+1", '"><img src=x>']
@@ -99,12 +102,12 @@ def test_calibration_recovers_a_known_temperature(temperature):
     random = np.random.default_rng(0)
     logits = 3 * random.normal(size=(4000, 5))
     labels = np.array([random.choice(5, p=row) for row in softmax(logits, axis=1)])
-    assert best_temperature(logits * temperature, labels) == pytest.approx(temperature, rel=0.06)
+    assert best_temperature(logits * temperature, labels)[0] == pytest.approx(temperature, rel=0.06)
 
 
 def test_a_few_right_answers_do_not_prove_certainty():
     logits = np.eye(3)[[0, 1, 2] * 6] * 2
-    confidence = softmax(logits / best_temperature(logits, logits.argmax(1)), axis=1).max()
+    confidence = softmax(logits / best_temperature(logits, logits.argmax(1))[0], axis=1).max()
     assert confidence == pytest.approx(19 / 20, abs=0.005)
 
 
@@ -136,3 +139,14 @@ def test_one_image_a_class_trains_without_validation(tmp_path):
     record = ke.train(write_classes(tmp_path / "data", 1), tmp_path / "run", **TINY)
     assert (record["images"]["train"], record["metrics"]) == (3, {})
     assert "3 training images" in "".join(Page(tmp_path / "run/report.html").text)
+
+
+def test_the_crop_widens_when_the_evidence_is_at_the_edge():
+    images, labels = pixels(40, 64, 64, 3) / 4, np.arange(40) % 2
+    images[labels == 1, :2] = 255
+    image = keras.Input((None, None, 3))
+    head = keras.layers.Dense(2, name="logits")
+    model = keras.Model(image, head(keras.layers.GlobalMaxPooling2D()(image)))
+    head.set_weights([np.tile([[-0.01, 0.01]], (3, 1)), np.array([4.5, -4.5])])
+    splits = load_splits(list_data((images, labels)), Framing(size=56, crop=0.875))
+    assert calibrate(model, splits.validation)[0].crop == 1

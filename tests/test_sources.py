@@ -62,8 +62,8 @@ def test_data_that_cannot_be_trained_on_is_explained(names, message, tmp_path):
     "text",
     [
         'path,label\nimg/1.png,"a, b"\nimg/2.png,7\n',
-        "\ufeffPath ; Label\r\nimg\\1.png;a, b\r\n;\r\n\r\nimg\\2.png; 7,0 \r\n",
-        "sep=;\nMy photos;;\n;label;path\n0;a, b;img/1.png\n1;7.0;./img/2.png",
+        "\ufeffPath ; Label\r\nimg\\1.png;a, b\r\n;\r\n\r\nimg\\2.png; 7 \r\n",
+        "sep=;\nMy photos;;\n;label;path\n0;a, b;img/1.png\n1;7;./img/2.png",
         "path\tlabel\rimg/1.png\ta, b\rimg/2.png\t7\r",
     ],
 )
@@ -95,3 +95,12 @@ def test_a_whole_number_is_an_index_unless_it_is_a_name(tmp_path):
     examples = list_data(table)["train"]
     assert class_names_of(examples) == ("1", "2", "10")
     assert list(number_labels(examples, ["10", "x", "y"], "", by_index=True)) == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [(["x", "y", "z"], [1, 2]), (["1.0", "2.0"], [0, 1]), (["01", "02", "03"], [0, 1])],
+)
+def test_numbers_that_a_spreadsheet_respelled_keep_their_class(names, expected, tmp_path):
+    (table := tmp_path / "labels.csv").write_text("path;label\na;1\nb;2,0")
+    assert list(number_labels(list_data(table)["train"], names, "", by_index=True)) == expected

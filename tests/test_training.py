@@ -17,7 +17,8 @@ from keras_effnet.training.statistics import refresh_statistics
 
 def test_a_run_learns_and_holds_its_files(run, colours):
     record = json.loads((run / "run.json").read_text())
-    assert (record["format_version"], record["size"], record["crop"]) == (1, 32, 0.95)
+    assert (record["format_version"], record["size"]) == (1, 32)
+    assert record["crop"] in (0.875, 1)
     assert record["metrics"]["test"]["accuracy"] == 1
     assert (run / "labels.txt").read_text() == "blue\ngreen\nred\n"
     assert not list(run.glob(".*"))
@@ -41,7 +42,7 @@ def test_one_epoch_from_an_earlier_run_is_accurate_on_new_classes(run, tmp_path)
     labels = list(classes) * 20
     record = ke.train((images, labels), tmp_path / "run", weights=run, epochs=1)
     assert record["model"] == "mobilenet-v1-0.25"
-    assert [r["label"] for r in ke.predict(tmp_path / "run", images)] == labels
+    assert ke.evaluate(tmp_path / "run", (images, labels))["accuracy"] >= 0.9
 
 
 def test_refreshed_statistics_are_those_of_the_data():

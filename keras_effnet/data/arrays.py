@@ -10,16 +10,15 @@ from keras_effnet.errors import UserError
 
 # Bicubic resizing overshoots a little at edges.
 _OVERSHOOT = 64
+_MOST_DEVIATIONS = 16
 
 
 def _require_pixel_range(images: list[np.ndarray]) -> None:
     low = float(np.min([image.min() for image in images]))
     high = float(np.max([image.max() for image in images]))
-    is_bytes = all(image.dtype == "uint8" for image in images)
-    looks_scaled = (low, high) != (0, 0) and (
-        high <= (1 if is_bytes else 1.5) or low < 0 < 16 - high
-    )
-    if looks_scaled or not -_OVERSHOOT <= low <= high <= 255 + _OVERSHOOT:
+    is_unit = 0 < high <= 1.5
+    is_standardised = low < 0 and high < _MOST_DEVIATIONS
+    if is_unit or is_standardised or not -_OVERSHOOT <= low <= high <= 255 + _OVERSHOOT:
         raise UserError(
             f"The pixels range from {low:.3g} to {high:.3g}, but must be RGB from 0 to 255. "
             "The model normalises them itself, so leave out any rescaling."

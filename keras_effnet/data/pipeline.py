@@ -1,6 +1,5 @@
 """The tf.data pipelines. Order and augmentation depend on the seed and the step alone."""
 
-import os
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +8,7 @@ import tensorflow as tf
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.store import ImageSet
+from keras_effnet.machine import CORES
 
 # A rare class is repeated until it is drawn at least this share as often as the largest.
 RAREST_SHARE = 1 / 3
@@ -49,7 +49,7 @@ def training_batches(
         image = augment(pixels, tf.stack([tf.constant(seed, tf.int64), position]))
         return image, tf.one_hot(tf.reshape(label, []), classes)
 
-    examples = tf.data.Dataset.counter().map(example, num_parallel_calls=os.cpu_count())
+    examples = tf.data.Dataset.counter().map(example, num_parallel_calls=CORES)
     return _prefetched(examples.batch(batch_size, drop_remainder=True))
 
 

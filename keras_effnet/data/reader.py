@@ -1,6 +1,5 @@
 """The one reader behind every command: decodes examples in order, on all cores."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,11 +10,12 @@ import numpy as np
 from keras_effnet.architecture.description import Framing
 from keras_effnet.data.decoding import BadImage, decode, pillow_settings
 from keras_effnet.data.example import Example
+from keras_effnet.machine import CORES
 from keras_effnet.progress import note, progress
 
 Result = TypeVar("Result")
 # Each thread may hold a whole photo, so their number bounds the memory.
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(CORES, 8)
 
 
 class BadFile(NamedTuple):

@@ -1,12 +1,13 @@
 """Tells what kind of data an argument is, and numbers its classes."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_effnet.data.arrays import list_arrays
 from keras_effnet.data.decoding import pillow_settings
@@ -38,7 +39,10 @@ def list_unlabelled(inputs: Iterable[Any]) -> list[Example]:
     examples: list[Example] = []
     items = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
     if items and not any(isinstance(item, str | os.PathLike) for item in items):
-        items = [item.convert("RGB") if isinstance(item, Image.Image) else item for item in items]
+        items = [
+            ImageOps.exif_transpose(item).convert("RGBA") if isinstance(item, Image.Image) else item
+            for item in items
+        ]
         if len(items) == 1:
             return list_arrays(items[0])
         return list_arrays([x for i in items for x in (i if np.ndim(i) == 4 else [i])])
@@ -54,14 +58,19 @@ def list_unlabelled(inputs: Iterable[Any]) -> list[Example]:
     return examples
 
 
-def _is_index(label: str) -> bool:
-    return label.isascii() and label.isdigit()
+def _whole_number(label: str) -> int | None:
+    """Spreadsheets and pandas respell 07 as 7, 7.0 or 7,0."""
+    found = re.fullmatch(r"([0-9]{1,18})([.,]00?)?", label)
+    return int(found[1]) if found else None
 
 
 def class_names_of(examples: Iterable[Example]) -> tuple[str, ...]:
     """The labels in output order: by value if all are whole numbers, else as Python sorts."""
     labels = sorted({example.label for example in examples})
-    return tuple(sorted(labels, key=int) if all(map(_is_index, labels)) else labels)
+    values = [_whole_number(label) for label in labels]
+    return tuple(
+        labels if None in values else (x for _, x in sorted(zip(values, labels, strict=True)))
+    )
 
 
 def number_labels(
@@ -71,7 +80,9 @@ def number_labels(
     numbers = {name: index for index, name in enumerate(class_names)}
     others = sorted({example.label for example in examples} - numbers.keys())
     if by_index:
-        numbers |= {n: int(n) for n in others if _is_index(n) and int(n) < len(class_names)}
+        by_value: dict[int | None, int] = {index: index for index in range(len(class_names))}
+        by_value |= {v: i for name, i in numbers.items() if (v := _whole_number(name)) is not None}
+        numbers |= {x: by_value[_whole_number(x)] for x in others if _whole_number(x) in by_value}
     if unknown := [label for label in others if label not in numbers]:
         raise UserError(
             f"{what} has classes that the model is not trained on: {some_of(unknown)}. "

@@ -48,7 +48,7 @@ class Store:
     """Keeps decoded pixels in a nameless temporary file in `folder`, not in memory."""
 
     def __init__(self, framing: Framing, folder: Path | None = None) -> None:
-        self.framing = framing
+        self.framing, self.folder = framing, folder
         self.bad_files: list[BadFile] = []
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with the store)
         self.close = weakref.finalize(self, self._file.close)
@@ -96,6 +96,15 @@ class ImageSet:
     def subset(self, indices: Sequence[int] | np.ndarray) -> "ImageSet":
         indices = np.asarray(indices, dtype=int)
         return ImageSet(self.store, [self.pictures[i] for i in indices], self.labels[indices])
+
+    def reframed(self, framing: Framing) -> "ImageSet":
+        """The same pictures for another framing, read again from their sources."""
+        if framing == self.store.framing:
+            return self
+        label_of = {p.example: label for p, label in zip(self.pictures, self.labels, strict=True)}
+        store = Store(framing, self.store.folder)
+        pictures = store.add(list(label_of), "Reading")
+        return ImageSet(store, pictures, np.array([label_of[p.example] for p in pictures]))
 
     def sample(self, count: int, seed: int) -> "ImageSet":
         """At most `count` pictures, in random order."""

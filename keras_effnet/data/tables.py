@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 
 from keras_effnet.data.example import Example, Listing
@@ -26,9 +25,7 @@ def _find_header(text: str, table: Path) -> tuple[str, int, list[str]]:
 
 def _example(table: Path, row: dict[str, str]) -> Example:
     path = table.parent / row["path"].replace("\\", "/")
-    # Spreadsheets and pandas write the class 3 as 3.0.
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", clean_name(row["label"]))
-    return Example(str(path), path, label)
+    return Example(str(path), path, clean_name(row["label"]))
 
 
 def list_table(table: Path) -> Listing:

@@ -1,6 +1,5 @@
 """Runs each kind of exported file on batches of framed uint8 RGB images."""
 
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +10,12 @@ from ai_edge_litert.interpreter import Interpreter
 from keras_effnet.architecture.description import Description
 from keras_effnet.exporting.formats import EXTRAS_FOLDER, require_onnx
 from keras_effnet.exporting.labels import DESCRIPTION_FILE, attached_description, not_ours
+from keras_effnet.machine import CORES
 from keras_effnet.pretrained.loader import load_keras_file
 
 Runner = Callable[[np.ndarray], np.ndarray]
 # More threads than this gain little on one image.
-DEFAULT_THREADS = min(os.cpu_count() or 1, 4)
+DEFAULT_THREADS = min(CORES, 4)
 
 
 def litert_runner(content: bytes, threads: int = DEFAULT_THREADS) -> Runner:

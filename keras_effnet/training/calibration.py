@@ -1,10 +1,14 @@
-"""Temperature scaling (Guo et al., arXiv 1706.04599), folded into the classifier's weights."""
+"""Fits the evaluation crop and a temperature (Guo et al., arXiv 1706.04599) to validation."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from keras_effnet.architecture.description import Framing
 from keras_effnet.data.pipeline import evaluation_batches
 from keras_effnet.data.store import ImageSet
 
@@ -12,7 +16,12 @@ _MOST_IMAGES = 2000
 _TEMPERATURES = (0.1, 10.0)
 
 
-def best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+class Fit(NamedTuple):
+    temperature: float
+    loss: float
+
+
+def best_temperature(logits: np.ndarray, labels: np.ndarray) -> Fit:
     """The divisor of the logits under which `labels` are most likely.
 
     As in Platt's method, n images are taken to hide about one more mistake, on the runner-up:
@@ -27,13 +36,21 @@ def best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         logs = log_softmax(logits.astype("float64") / np.exp(log_temperature), axis=1)
         return -float(np.mean((1 - doubt) * logs[rows, labels] + doubt * logs[rows, runners_up]))
 
-    return float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x))
+    found = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
+    return Fit(float(np.exp(found.x)), float(found.fun))
 
 
-def calibrate(model: keras.Model, validation: ImageSet) -> None:
-    """Rescale the `logits` layer so that a probability of 0.9 is right nine times in ten."""
-    head, images = model.get_layer("logits"), validation.sample(_MOST_IMAGES, seed=0)
-    batches = evaluation_batches(images, head.units, batch_size=16)
-    logits = keras.Model(model.input, head.output).predict(batches, verbose=0)
-    temperature = best_temperature(logits, images.labels)
-    head.set_weights([weight / temperature for weight in head.get_weights()])
+def calibrate(model: keras.Model, validation: ImageSet) -> tuple[Framing, float]:
+    """The framing and the temperature under which the validation labels are most likely.
+
+    The usual crop suits a subject in the middle, and the whole side suits one that may be anywhere.
+    """
+    head, sample = model.get_layer("logits"), validation.sample(_MOST_IMAGES, seed=0)
+    network, usual = keras.Model(model.input, head.output), validation.store.framing
+    fits = {}
+    for framing in dict.fromkeys([usual, replace(usual, crop=1.0)]):
+        images = sample.reframed(framing)
+        logits = network.predict(evaluation_batches(images, head.units, batch_size=16), verbose=0)
+        fits[framing] = best_temperature(logits, images.labels)
+    best = min(fits, key=lambda framing: fits[framing].loss)
+    return best, fits[best].temperature

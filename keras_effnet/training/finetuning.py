@@ -66,14 +66,10 @@ def finish(model: keras.Model, splits: Splits, settings: Settings) -> keras.Mode
     batch_size = min(count, _STATISTICS_BATCH_SIZE)
     sample = splits.train.sample(count - count % batch_size, settings.seed)
     refresh_statistics(model, evaluation_batches(sample, len(splits.class_names), batch_size))
-    described = describe(model)
-    architecture = replace(described.architecture, framing=splits.train.store.framing)
-    final = build(
-        replace(described, architecture=architecture),
-        weights_by_layer(model),
-        dtype="float32",
-        seed=settings.seed,
-    )
+    framing, weights = splits.train.store.framing, weights_by_layer(model)
     if splits.validation:
-        calibrate(final, splits.validation)
-    return final
+        framing, temperature = calibrate(model, splits.validation)
+        weights["logits"] = [array / temperature for array in weights["logits"]]
+    described = describe(model)
+    described = replace(described, architecture=replace(described.architecture, framing=framing))
+    return build(described, weights, dtype="float32", seed=settings.seed)

@@ -3,9 +3,8 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-from keras_effnet.layers.dispatch import register
+from keras_effnet.layers.dispatch import Tensor, register
 
 
 @register
@@ -19,7 +18,9 @@ class FusedAdamW(keras.optimizers.Adam):
         super().__init__(learning_rate, **kwargs)
         self.kernel_decay = kernel_decay
 
-    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        import tensorflow as tf  # not at the top: the package imports this module on any back end
+
         index = self._get_variable_index(variable)
         step = tf.cast(self.iterations + 1, tf.float32)
         if self.kernel_decay and len(variable.shape) > 1:

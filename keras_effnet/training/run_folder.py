@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from keras_effnet.scores import Scores
 from keras_effnet.training.settings import Settings
 
 _LOCK_FILE = ".lock"
-_LIBRARIES = ("keras-effnet", "keras", "tensorflow", "numpy", "pillow")
+_LIBRARIES = ("keras_effnet", "keras", "tensorflow", "numpy", "PIL")
 
 
 @contextmanager
@@ -52,6 +52,7 @@ def new_run_folder(out: PathLike) -> Iterator[Path]:
 
 
 def _score(classifier: Classifier, images: ImageSet, split: str) -> Scores:
+    images = images.reframed(classifier.framing)
     examples = [picture.example for picture in images.pictures]
     rows = progress(range(len(images)), f"Scoring {split}")
     answers = classifier.classify_pixels((examples[row], images.pixels(row)) for row in rows)
@@ -87,7 +88,10 @@ def write_run(
         "settings": asdict(settings),
         "history": history,
         "metrics": {name: result.summary() for name, result in scores.items()},
-        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+        "versions": {
+            "python": platform.python_version(),
+            **{n: import_module(n).__version__ for n in _LIBRARIES},
+        },
     }
     with replacing(folder / RECORD_FILE) as path:
         path.write_text(json.dumps(record, indent=2, default=np.generic.item) + "\n")

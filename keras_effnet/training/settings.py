@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keras_effnet.architecture.description import Architecture, Framing
+from keras_effnet.architecture.families import paper_framing
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.decoding import header_size, pillow_settings
 from keras_effnet.data.example import Example
@@ -14,8 +15,6 @@ from keras_effnet.errors import require_number, require_whole
 # Pictures are enlarged at most this much by default: more costs time and adds no detail.
 _MAX_ENLARGEMENT = 4
 _MIN_DEFAULT_SIZE = 64
-# Wider than ImageNet's crop, since what tells users' classes apart may lie near an edge.
-_PHOTO_CROP = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +66,8 @@ def default_framing(framing: Framing, examples: list[Example], size: int | None)
     sources = [example.source for example in examples[:: max(1, len(examples) // 100)]]
     shapes = [header_size(s) if isinstance(s, Path) else s.shape[:2] for s in sources]
     typical = statistics.median([min(shape) for shape in shapes if shape] or [framing.size])
-    framing = replace(framing, crop=_PHOTO_CROP)
+    if framing.crop == 1:  # an earlier run's choice, which this data may not share
+        framing = replace(framing, crop=paper_framing(framing.size).crop)
     if typical < _MIN_DEFAULT_SIZE:
         enough = max(_MIN_DEFAULT_SIZE, 32 * math.ceil(_MAX_ENLARGEMENT * typical / 32))
         framing = replace(framing, size=min(framing.size, enough), crop=1.0)
