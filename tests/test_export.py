@@ -159,6 +159,15 @@ def test_a_loss_must_exceed_what_chance_explains(images, lost, labelled, passes)
     assert (Comparison(expected, found, labels).fault(max_drop=1) is None) == passes
 
 
+@pytest.mark.parametrize(
+    ("images", "lost", "wanted"), [(50, 2, False), (1000, 9, False), (1000, 12, True)]
+)
+def test_a_remedy_is_tried_for_a_noticeable_loss(images, lost, wanted):
+    expected = np.tile([0.9, 0.1], (images, 1))
+    found = np.concatenate([expected[:lost, ::-1], expected[lost:]])
+    assert Comparison(expected, found, np.zeros(images, int)).wants_remedy(max_drop=1) == wanted
+
+
 def test_targets_that_would_lose_something_are_refused(run, colours, tmp_path):
     for target, options, message in [
         (run / "model.keras", {}, "not an earlier export"),

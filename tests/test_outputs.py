@@ -102,12 +102,12 @@ def test_calibration_recovers_a_known_temperature(temperature):
     random = np.random.default_rng(0)
     logits = 3 * random.normal(size=(4000, 5))
     labels = np.array([random.choice(5, p=row) for row in softmax(logits, axis=1)])
-    assert best_temperature(logits * temperature, labels)[0] == pytest.approx(temperature, rel=0.06)
+    assert best_temperature(logits * temperature, labels) == pytest.approx(temperature, rel=0.06)
 
 
 def test_a_few_right_answers_do_not_prove_certainty():
     logits = np.eye(3)[[0, 1, 2] * 6] * 2
-    confidence = softmax(logits / best_temperature(logits, logits.argmax(1))[0], axis=1).max()
+    confidence = softmax(logits / best_temperature(logits, logits.argmax(1)), axis=1).max()
     assert confidence == pytest.approx(19 / 20, abs=0.005)
 
 

@@ -14,7 +14,7 @@ from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.grids import Quantized
 from keras_effnet.exporting.litert import operator_versions, to_litert
 from keras_effnet.exporting.remedies import Remedies
-from keras_effnet.exporting.runners import DEFAULT_THREADS, litert_runner, open_exported
+from keras_effnet.exporting.runners import DEFAULT_THREADS, Runner, litert_runner, open_exported
 from keras_effnet.exporting.samples import crops, made_up_images
 from keras_effnet.exporting.simulation import simulated_layer
 from keras_effnet.exporting.verification import Comparison, answers, latencies
@@ -63,23 +63,29 @@ def export(
     expected = answers(keras_runner(reference), images, "Running the model")
 
     with replacing(target) as draft:
-        for method, int8 in attempts:
+
+        def written(int8: Quantized | None) -> Runner:
             formats.write(draft, checkpoint, precision, int8)
-            _, runner = open_exported(draft, threads)  # type: ignore[misc]
+            return open_exported(draft, threads)[1]  # type: ignore[index]
+
+        tried = []
+        for method, int8 in attempts:
+            runner = written(int8)
             comparison = Comparison(expected, answers(runner, images, "Running the file"), labels)
-            if not (fault := comparison.fault(max_drop)):
+            tried.append((method, int8, comparison))
+            if not comparison.wants_remedy(max_drop):
                 break
-            note(f"After {method}, {fault}.")
-        else:
-            worst = (
-                f" The worst layers are {attempts.worst_layers()}."
-                if isinstance(attempts, Remedies)
-                else ""
-            )
+            note(f"After {method}, the file loses {comparison.loss:.1f} points.")
+        best = min(tried, key=lambda one: (bool(one[2].fault(max_drop)), one[2].loss))
+        method, int8, comparison = best
+        if fault := comparison.fault(max_drop):
+            worst = attempts.worst_layers() if isinstance(attempts, Remedies) else ""
             raise UserError(
-                f"The {precision} file was not written: {fault}.{worst} "
+                f"The {precision} file was not written: {fault}. {worst}"
                 "Try more or more typical --data, a higher precision or a larger --max-drop."
             )
+        if best is not tried[-1]:
+            runner = written(int8)
         in_float = to_litert(trained.graph if trained else fold(checkpoint))
         times = latencies([runner, litert_runner(in_float, threads)], crops(images, [0]))
         is_litert = target.suffix.lower() == ".tflite"

@@ -18,7 +18,7 @@ from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.training.callbacks import Progress
 from keras_effnet.training.optimizers import FusedAdamW
 
-_BATCH_SIZE, _EPOCHS, _MOST_STEPS = 16, 4, 150
+_BATCH_SIZE, _EPOCHS, _MOST_STEPS = 16, 4, 100
 _LEARNING_RATE, _LABEL_SHARE = 1e-4, 0.1
 
 
@@ -57,6 +57,5 @@ class Remedies:
         """The tensors expected to cause the most error, with their shares of it."""
         errors = Counter(self._quantizer.errors)
         total = sum(errors.values()) or 1
-        return ", ".join(
-            f"{name} ({error / total:.0%})" for name, error in errors.most_common(count)
-        )
+        shares = (f"{name} ({error / total:.0%})" for name, error in errors.most_common(count))
+        return f"The worst layers are {', '.join(shares)}. "

@@ -18,6 +18,8 @@ LEAST_AGREEMENT = 0.9
 # One-sided 95% confidence.
 _STANDARD_ERRORS = 1.645
 _BATCH_SIZE = 16
+# Fewer images lost than this say nothing, however small the set.
+_FEW_IMAGES = 4
 
 
 def answers(runner: Runner, images: ImageSet, activity: str) -> np.ndarray:
@@ -59,6 +61,16 @@ class Comparison:
             "drop": float(losses.mean()),
             "chance": _STANDARD_ERRORS * float(losses.std()) / math.sqrt(len(losses)),
         }
+
+    @property
+    def loss(self) -> float:
+        """Points of accuracy lost or, without labels, of agreement."""
+        return 100 * (1 - self.agreement) if self.labels is None else self.figures()["drop"]
+
+    def wants_remedy(self, max_drop: float) -> bool:
+        """Whether a stronger method is worth trying, even if chance could explain the loss."""
+        noticeable = max(max_drop, 100 * _FEW_IMAGES / len(self.found))
+        return bool(self.fault(max_drop)) or (self.labels is not None and self.loss > noticeable)
 
     def fault(self, max_drop: float) -> str | None:
         """Why the file is not good enough, if it is not."""

@@ -1,7 +1,6 @@
 """Fits the evaluation crop and a temperature (Guo et al., arXiv 1706.04599) to validation."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -16,32 +15,36 @@ _MOST_IMAGES = 2000
 _TEMPERATURES = (0.1, 10.0)
 
 
-class Fit(NamedTuple):
-    temperature: float
-    loss: float
+def _runners_up(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's best class other than its label."""
+    return np.where(np.arange(logits.shape[1]) == labels[:, None], -np.inf, logits).argmax(axis=1)
 
 
-def best_temperature(logits: np.ndarray, labels: np.ndarray) -> Fit:
+def _mean_margin(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Steadier than accuracy or loss, which on a small set hang on a few mistakes."""
+    rows = np.arange(len(labels))
+    return float(np.mean(logits[rows, labels] - logits[rows, _runners_up(logits, labels)]))
+
+
+def best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """The divisor of the logits under which `labels` are most likely.
 
     As in Platt's method, n images are taken to hide about one more mistake, on the runner-up:
     otherwise a few images, all of them right, would push every probability to 1.
     """
     rows, doubt = np.arange(len(labels)), 1 / (len(labels) + 2)
-    others = logits.copy()
-    others[rows, labels] = -np.inf
-    runners_up = others.argmax(axis=1)
+    runners_up = _runners_up(logits, labels)
 
     def loss(log_temperature: float) -> float:
         logs = log_softmax(logits.astype("float64") / np.exp(log_temperature), axis=1)
         return -float(np.mean((1 - doubt) * logs[rows, labels] + doubt * logs[rows, runners_up]))
 
     found = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
-    return Fit(float(np.exp(found.x)), float(found.fun))
+    return float(np.exp(found.x))
 
 
 def calibrate(model: keras.Model, validation: ImageSet) -> tuple[Framing, float]:
-    """The framing and the temperature under which the validation labels are most likely.
+    """The framing that separates the validation classes best, and its temperature.
 
     The usual crop suits a subject in the middle, and the whole side suits one that may be anywhere.
     """
@@ -51,6 +54,6 @@ def calibrate(model: keras.Model, validation: ImageSet) -> tuple[Framing, float]
     for framing in dict.fromkeys([usual, replace(usual, crop=1.0)]):
         images = sample.reframed(framing)
         logits = network.predict(evaluation_batches(images, head.units, batch_size=16), verbose=0)
-        fits[framing] = best_temperature(logits, images.labels)
-    best = min(fits, key=lambda framing: fits[framing].loss)
-    return best, fits[best].temperature
+        fits[framing] = logits, images.labels
+    best = max(fits, key=lambda framing: _mean_margin(*fits[framing]))
+    return best, best_temperature(*fits[best])
