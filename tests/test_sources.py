@@ -104,3 +104,9 @@ def test_a_whole_number_is_an_index_unless_it_is_a_name(tmp_path):
 def test_numbers_that_a_spreadsheet_respelled_keep_their_class(names, expected, tmp_path):
     (table := tmp_path / "labels.csv").write_text("path;label\na;1\nb;2,0")
     assert list(number_labels(list_data(table)["train"], names, "", by_index=True)) == expected
+
+
+def test_check_names_classes_that_differ_only_in_spelling(tmp_path):
+    tree(tmp_path, "1.png")
+    (table := tmp_path / "labels.csv").write_text("path,label\n1.png,cat\n1.png,Cat.\n1.png,dog")
+    assert ke.check(table)["warnings"][0].endswith("'Cat.', 'cat'.")

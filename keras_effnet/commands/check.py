@@ -8,7 +8,7 @@ import numpy as np
 from keras_effnet.architecture.families import efficientnet
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.data.sources import Data, class_names_of, list_data
-from keras_effnet.data.splits import identical_groups, training_classes
+from keras_effnet.data.splits import identical_groups, lookalike_classes, training_classes
 from keras_effnet.data.store import Picture, fingerprint
 from keras_effnet.errors import UserError, some_of
 from keras_effnet.training.settings import default_framing
@@ -26,7 +26,7 @@ def _warnings(readable: dict[str, list[Picture]], listed: tuple[str, ...]) -> li
     counts = Counter(picture.example.label for picture in readable.get("train", []))
     if not listed:
         return ["The pictures are in no class folders, so there is nothing to train on."]
-    warnings = []
+    warnings = [alike] if (alike := lookalike_classes(listed)) else []
     try:
         training_classes({split: [p.example for p in ps] for split, ps in readable.items() if ps})
     except UserError as error:

@@ -1,6 +1,7 @@
 """Divides labelled data into training, validation and test images."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -71,9 +72,20 @@ def training_classes(listing: Listing) -> tuple[str, ...]:
     return names
 
 
+def lookalike_classes(names: Sequence[str]) -> str | None:
+    """A warning of names that may be one class typed in two ways, though "A" and "a" may not."""
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")].append(name)
+    alike = [name for group in spellings.values() if len(group) > 1 for name in group]
+    return f"These count as different classes; is that meant? {some_of(alike)}." if alike else None
+
+
 def load_splits(listing: Listing, framing: Framing, cache_folder: Path | None = None) -> Splits:
     """Read every picture once, and hold out validation images if the data has none."""
     names = training_classes(listing)
+    if alike := lookalike_classes(names):
+        note(alike)
     store = Store(framing, cache_folder)
     train, validation, test = (
         store.add(listing.get(split, []), f"Reading {split}") for split in ("train", "val", "test")
