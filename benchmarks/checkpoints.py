@@ -1,6 +1,6 @@
 """Compare our logits with timm's and transformers' for every checkpoint that we load.
 
-    python benchmarks/checkpoints.py PEER_PYTHON
+    python benchmarks/checkpoints.py PEER_PYTHON [REPOSITORY...]
 
 PEER_PYTHON is an interpreter with torch, timm and transformers. A checkpoint that cannot be
 downloaded is replaced by a randomly initialised model, saved by the peer in the same layout.
@@ -40,7 +40,7 @@ def largest_difference(repository: str, peer: str, folder: Path) -> tuple[str, f
 
 if __name__ == "__main__":
     worst = 0.0
-    for name in [*REPOSITORIES, *OTHERS]:
+    for name in sys.argv[2:] or [*REPOSITORIES, *OTHERS]:
         with tempfile.TemporaryDirectory() as scratch:
             weights, difference, spread = largest_difference(name, sys.argv[1], Path(scratch))
         print(f"{name:44} {weights:10} differs by {difference:.1e}; logits spread {spread:.2f}")

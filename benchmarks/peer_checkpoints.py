@@ -10,7 +10,7 @@ import transformers
 from timm.models._hub import save_for_hf
 
 
-def randomise(model: torch.nn.Module, size: int) -> None:
+def randomise(model: torch.nn.Module, inputs: torch.Tensor) -> None:
     """Give a new model weights and statistics under which every layer matters."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -18,7 +18,7 @@ def randomise(model: torch.nn.Module, size: int) -> None:
             torch.nn.init.uniform_(layer.bias, 0, 1)
             layer.momentum = 1.0
     with torch.no_grad():
-        model.train()(torch.rand(4, 3, size, size) * 2 - 1)
+        model.train()(inputs)
 
 
 def main(repository: str, folder: Path, download: bool) -> None:
@@ -35,13 +35,13 @@ def main(repository: str, folder: Path, download: bool) -> None:
         kind, mean, deviation = transformers.MobileNetV1ForImageClassification, 0.5, 0.5
         model = kind.from_pretrained(repository) if download else kind(config)
     pixels = np.load(folder / "pixels.npy")
+    inputs = torch.tensor((pixels / 255 - mean) / deviation).float().permute(0, 3, 1, 2)
     if not download:
-        randomise(model, 128)
+        randomise(model, inputs)
         if owner == "timm":
             save_for_hf(model, folder, safe_serialization=True)
         else:
             model.save_pretrained(folder)
-    inputs = torch.tensor((pixels / 255 - mean) / deviation).float().permute(0, 3, 1, 2)
     with torch.no_grad():
         logits = model.eval()(inputs)
     np.save(folder / "logits.npy", logits if owner == "timm" else logits.logits[:, 1:])

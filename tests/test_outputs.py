@@ -18,7 +18,7 @@ from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
 from keras_effnet.report.gradcam import GradCam
 from keras_effnet.scores import Scores
-from keras_effnet.training.calibration import best_temperature, calibrate
+from keras_effnet.training.calibration import best_temperature, calibrate, rare_class_offsets
 from keras_effnet_cli import text
 
 HOSTILE = ["<script>alert(1)", "=1+1", '"><img src=x>']
@@ -109,6 +109,11 @@ def test_a_few_right_answers_do_not_prove_certainty():
     logits = np.eye(3)[[0, 1, 2] * 6] * 2
     confidence = softmax(logits / best_temperature(logits, logits.argmax(1)), axis=1).max()
     assert confidence == pytest.approx(19 / 20, abs=0.005)
+
+
+def test_only_rare_classes_get_a_head_start_and_it_is_bounded():
+    offsets = rare_class_offsets(np.repeat([0, 1, 2, 3], [900, 200, 70, 1]), label_smoothing=0.1)
+    assert_allclose(offsets, [0, 0, np.log(4), 0.6 * np.log(0.925 / 0.025)], rtol=1e-5)
 
 
 def test_scores_by_hand():

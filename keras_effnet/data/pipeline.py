@@ -21,10 +21,15 @@ def _prefetched(batches: tf.data.Dataset) -> tf.data.Dataset:
     return batches.prefetch(2).with_options(options)
 
 
+def shortfalls(labels: np.ndarray) -> np.ndarray:
+    """For each class, how many times too few images it has; 1 if it has enough."""
+    counts = np.bincount(labels).clip(1)
+    return np.maximum(1, RAREST_SHARE * counts.max() / counts)
+
+
 def balanced_indices(labels: np.ndarray) -> np.ndarray:
     """Every index once, and those of rare classes more often."""
-    counts = np.bincount(labels)
-    repeats = np.maximum(1, np.round(RAREST_SHARE * counts.max() / counts[labels]))
+    repeats = np.round(shortfalls(labels))[labels]
     return np.repeat(np.arange(len(labels)), repeats.astype(int))
 
 

@@ -1,4 +1,4 @@
-"""Fits the evaluation crop and a temperature (Guo et al., arXiv 1706.04599) to validation."""
+"""Last adjustments: rare classes, the crop, and a temperature (Guo et al., arXiv 1706.04599)."""
 
 from dataclasses import replace
 
@@ -8,10 +8,11 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.pipeline import evaluation_batches
+from keras_effnet.data.pipeline import evaluation_batches, shortfalls
 from keras_effnet.data.store import ImageSet
 
 _MOST_IMAGES = 2000
+_MOST_OF_MARGIN = 0.6
 _TEMPERATURES = (0.1, 10.0)
 
 
@@ -41,6 +42,17 @@ def best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     found = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
     return float(np.exp(found.x))
+
+
+def rare_class_offsets(labels: np.ndarray, label_smoothing: float) -> np.ndarray:
+    """A head start in the logits for each rare class (after Menon et al., arXiv 2007.07314).
+
+    Repeating its few images only gets them memorised. The offset stays well under the margin
+    that label smoothing trains towards, so that it cannot overturn a sure answer.
+    """
+    offsets = np.log(np.floor(shortfalls(labels)))
+    margin = np.log1p(len(offsets) * (1 - label_smoothing) / max(label_smoothing, 1e-3))
+    return np.minimum(offsets, _MOST_OF_MARGIN * margin).astype("float32")
 
 
 def calibrate(model: keras.Model, validation: ImageSet) -> tuple[Framing, float]:

@@ -9,7 +9,7 @@ from keras_effnet.architecture.builder import build, describe, weights_by_layer
 from keras_effnet.architecture.network import stage_number
 from keras_effnet.data.pipeline import evaluation_batches, training_batches
 from keras_effnet.data.splits import Splits
-from keras_effnet.training.calibration import calibrate
+from keras_effnet.training.calibration import calibrate, rare_class_offsets
 from keras_effnet.training.optimizers import FusedAdamW
 from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.settings import Settings
@@ -66,6 +66,8 @@ def finish(model: keras.Model, splits: Splits, settings: Settings) -> keras.Mode
     batch_size = min(count, _STATISTICS_BATCH_SIZE)
     sample = splits.train.sample(count - count % batch_size, settings.seed)
     refresh_statistics(model, evaluation_batches(sample, len(splits.class_names), batch_size))
+    offsets = rare_class_offsets(splits.train.labels, settings.label_smoothing)
+    model.get_layer("logits").bias.assign_add(offsets)
     framing, weights = splits.train.store.framing, weights_by_layer(model)
     if splits.validation:
         framing, temperature = calibrate(model, splits.validation)
