@@ -22,7 +22,6 @@ from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.litert import to_litert
 from keras_effnet.exporting.quantizing import Quantizer
 from keras_effnet.exporting.runners import DEFAULT_THREADS, Runner
-from keras_effnet.exporting.samples import crops
 from keras_effnet.exporting.source import exportable, require_samples, samples_for
 from keras_effnet.exporting.stock import stock_model
 from keras_effnet.exporting.verification import Comparison, answers, latencies
@@ -96,5 +95,5 @@ for name, tool in TOOLS.items():
         f"{len(content) / 1e6:5.2f} MB  made in {seconds:3.0f} s"
     )
 print(f"{len(calibration)} calibration images, {len(samples.verification)} scored")
-for row, latency in zip(rows, latencies(runners, crops(samples.verification, [0])), strict=True):
+for row, latency in zip(rows, latencies(runners, samples.verification.crops([0])), strict=True):
     print(f"{row}  {latency:5.2f} ms")

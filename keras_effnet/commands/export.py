@@ -15,7 +15,7 @@ from keras_effnet.exporting.grids import Quantized
 from keras_effnet.exporting.litert import operator_versions, to_litert
 from keras_effnet.exporting.remedies import Remedies
 from keras_effnet.exporting.runners import DEFAULT_THREADS, Runner, litert_runner, open_exported
-from keras_effnet.exporting.samples import crops, made_up_images
+from keras_effnet.exporting.samples import made_up_images
 from keras_effnet.exporting.simulation import simulated_layer
 from keras_effnet.exporting.verification import Comparison, answers, latencies
 from keras_effnet.files import replacing, size_in_bytes
@@ -87,7 +87,7 @@ def export(
         if best is not tried[-1]:
             runner = written(int8)
         in_float = to_litert(trained.graph if trained else fold(checkpoint))
-        times = latencies([runner, litert_runner(in_float, threads)], crops(images, [0]))
+        times = latencies([runner, litert_runner(in_float, threads)], images.crops([0]))
         is_litert = target.suffix.lower() == ".tflite"
         return {
             "path": str(out),

@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_effnet.data.augmentation import Augmentation
-from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.store import ImageSet
 from keras_effnet.machine import CORES
 
@@ -62,11 +61,8 @@ def evaluation_batches(images: ImageSet, classes: int, batch_size: int) -> tf.da
     """Each image once, in order, framed as `evaluate` and `predict` frame it."""
     size = images.store.framing.size
 
-    def read(indices: np.ndarray) -> np.ndarray:
-        return np.stack([centre_crop(images.pixels(index), size) for index in indices])
-
     def batch(indices: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        pixels = tf.numpy_function(read, [indices], tf.uint8, stateful=False)
+        pixels = tf.numpy_function(images.crops, [indices], tf.uint8, stateful=False)
         pixels.set_shape((None, size, size, 3))
         return tf.cast(pixels, tf.float32), tf.one_hot(labels, classes)
 

@@ -5,14 +5,14 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.decoding import decode
+from keras_effnet.data.decoding import centre_crop, decode
 from keras_effnet.data.example import Example
 from keras_effnet.data.reader import BadFile, read_each
 
@@ -51,7 +51,7 @@ class Store:
         self.framing, self.folder = framing, folder
         self.bad_files: list[BadFile] = []
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with the store)
-        self.close = weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self._length = 0
 
@@ -92,6 +92,10 @@ class ImageSet:
 
     def pixels(self, index: int) -> np.ndarray:
         return self.store.pixels(self.pictures[index])
+
+    def crops(self, rows: Iterable[int]) -> np.ndarray:
+        """A uint8 batch, framed for evaluation."""
+        return np.stack([centre_crop(self.pixels(row), self.store.framing.size) for row in rows])
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "ImageSet":
         indices = np.asarray(indices, dtype=int)

@@ -13,7 +13,7 @@ from keras_effnet.layers.dispatch import Tensor
 KERNEL_LEVELS = 127
 # Leaves room in the int32 accumulator for the products.
 _BIAS_LEVELS = 2**29
-# XNNPACK refuses a product whose input steps are over 2^8 or under 2^-16 output steps.
+# The least bias step, in output steps, so that an all-zero kernel still has a usable scale.
 _LEAST_RATIO = 2**-24
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_effnet.architecture.description import Description, Framing
-from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.example import Example, Listing
 from keras_effnet.data.sources import number_labels
 from keras_effnet.data.splits import choose_validation, identical_groups
@@ -27,11 +26,7 @@ class Samples:
     labelled: bool
 
     def calibration(self) -> np.ndarray:
-        return crops(self.fitting, range(min(len(self.fitting), CALIBRATION_IMAGES)))
-
-
-def crops(images: ImageSet, rows: Sequence[int]) -> np.ndarray:
-    return np.stack([centre_crop(images.pixels(row), images.store.framing.size) for row in rows])
+        return self.fitting.crops(range(min(len(self.fitting), CALIBRATION_IMAGES)))
 
 
 def _shuffled(examples: list[Example], most: int | None) -> list[Example]:
@@ -51,7 +46,7 @@ def choose_samples(listing: Listing, description: Description, trained_on: bool)
     store = Store(description.architecture.framing)
     held_out, *others = (listing[name] for name in ("test", "val", "train") if name in listing)
     if others:
-        checked = store.add(_shuffled(held_out, MOST_IMAGES), "Reading")[:MOST_IMAGES]
+        checked = store.add(_shuffled(held_out, MOST_IMAGES), "Reading")
         fitted = _distinct(store.add(_shuffled(others[-1], MOST_IMAGES), "Reading"), checked)
     elif trained_on:
         pictures = store.add(_shuffled(held_out, None), "Reading")

@@ -11,7 +11,6 @@ import numpy as np
 
 from keras_effnet.data.store import ImageSet
 from keras_effnet.exporting.runners import Runner
-from keras_effnet.exporting.samples import crops
 from keras_effnet.progress import progress
 
 LEAST_AGREEMENT = 0.9
@@ -26,7 +25,7 @@ def answers(runner: Runner, images: ImageSet, activity: str) -> np.ndarray:
     """A row of probabilities for each image."""
     rows = range(len(images))
     starts = progress(rows[::_BATCH_SIZE], activity, unit="step")
-    return np.concatenate([runner(crops(images, rows[i : i + _BATCH_SIZE])) for i in starts])
+    return np.concatenate([runner(images.crops(rows[i : i + _BATCH_SIZE])) for i in starts])
 
 
 @dataclass(frozen=True)

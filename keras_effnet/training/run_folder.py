@@ -13,11 +13,13 @@ import keras
 import numpy as np
 from filelock import FileLock, Timeout
 
+from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.description import FORMAT_VERSION
 from keras_effnet.classifier import Classifier, open_classifier
 from keras_effnet.data.splits import Splits
 from keras_effnet.data.store import ImageSet
 from keras_effnet.errors import UserError
+from keras_effnet.exporting.labels import attachments
 from keras_effnet.files import replacing
 from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE, PathLike
 from keras_effnet.progress import progress
@@ -71,7 +73,7 @@ def write_run(
     with replacing(folder / MODEL_FILE) as path:
         model.save(path)
     with replacing(folder / "labels.txt") as path:
-        path.write_bytes("".join(f"{name}\n" for name in splits.class_names).encode())
+        path.write_bytes(attachments(describe(model))["labels.txt"].encode())
 
     classifier, bad_files = open_classifier(model), splits.train.store.bad_files
     held_out = {"validation": splits.validation, "test": splits.test}
