@@ -19,10 +19,12 @@ from keras_effnet.pruning.latency import LatencyModel, side_by_side
 # For each group of channels its width; for each block and gate that may go, 1 or 0.
 Cuts = Mapping[str, int]
 _TRIAL_IMAGES, _MOST_SIZES, _SIZE_STEP, _LEAST_SIZE = 48, 5, 16, 32
-# Timings wander by a few percent.
-_MARGIN = 1.05
+# The ratio of two timings wanders by this much when the machine is busy.
+_MARGIN = 1.1
 # What a share of the parameters is worth, next to the same share of the time.
-_WORTH_OF_SIZE = 0.5
+_WORTH_OF_SIZE = 1.0
+# The parameters left at a speed-up of 2 or more: in int8, an eighth of the original's bytes.
+_PARAMETERS_LEFT = 0.435
 
 
 def _widths(width: int) -> list[int]:
@@ -140,6 +142,8 @@ class Planner:
     def plan(self, speedup: float, size: int | None = None) -> Architecture:
         """The least damaged form that measures `speedup` times faster, or else the smallest."""
         forms, own = list(self._ever_smaller()), self._original.framing.size
+        most = np.interp(speedup, (1, 2), (1, _PARAMETERS_LEFT)) * cost(self._original).parameters
+        forms = [form for form in forms if cost(form).parameters <= most] or forms
         least = max(min(own, _LEAST_SIZE), own / math.sqrt(speedup))
         steps = np.round(np.linspace(own, least, _MOST_SIZES) / _SIZE_STEP) * _SIZE_STEP
         sizes = (
