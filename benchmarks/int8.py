@@ -95,5 +95,7 @@ for name, tool in TOOLS.items():
         f"{len(content) / 1e6:5.2f} MB  made in {seconds:3.0f} s"
     )
 print(f"{len(calibration)} calibration images, {len(samples.verification)} scored")
-for row, latency in zip(rows, latencies(runners, samples.verification.crops([0])), strict=True):
+for row, latency in zip(
+    rows, latencies(runners, [samples.verification.crops([0])] * len(rows)), strict=True
+):
     print(f"{row}  {latency:5.2f} ms")

@@ -4,6 +4,7 @@ python benchmarks/sparse_kernels.py RUN
 """
 
 import sys
+from itertools import repeat
 
 import keras
 import numpy as np
@@ -23,6 +24,6 @@ network = tf.function(lambda x: keras.ops.softmax(run(graph, x)), autograph=Fals
 converter = tf.lite.TFLiteConverter.from_concrete_functions([network.get_concrete_function(image)])
 converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]
 files = {"dense, as exported": to_litert(graph), "sparse encoding": converter.convert()}
-times = latencies([litert_runner(content) for content in files.values()], image, rounds=10)
+times = latencies([litert_runner(content) for content in files.values()], repeat(image), rounds=10)
 for (title, content), milliseconds in zip(files.items(), times, strict=True):
     print(f"{title:20}{milliseconds:6.2f} ms{len(content) / 1e6:7.1f} MB")

@@ -21,16 +21,24 @@ if TYPE_CHECKING:
     from keras_effnet.commands.info import info
     from keras_effnet.commands.predict import predict
     from keras_effnet.commands.prune import prune
+    from keras_effnet.commands.search import search
     from keras_effnet.commands.train import train
     from keras_effnet.exporting.source import quantization_aware
     from keras_effnet.training.trainer import Trainer
+    from keras_effnet.tuning.budget import Budget
+    from keras_effnet.tuning.hypermodel import HyperModel
+    from keras_effnet.tuning.largest import largest_model
+    from keras_effnet.tuning.spaces import Space
 
 __version__ = "0.2.0"
 __all__ = [
+    "Budget",
     "Conventions",
     "EfficientNet",
+    "HyperModel",
     "MobileNetV1",
     "Scaling",
+    "Space",
     "Trainer",
     "UserError",
     "check",
@@ -42,14 +50,23 @@ __all__ = [
     "export",
     "feature_maps",
     "info",
+    "largest_model",
     "layers",
     "predict",
     "prune",
     "pruning",
     "quantization_aware",
+    "search",
     "train",
 ]
-_HOMES = {"quantization_aware": "exporting.source", "Trainer": "training.trainer"}
+_HOMES = {
+    "quantization_aware": "exporting.source",
+    "Trainer": "training.trainer",
+    "Budget": "tuning.budget",
+    "HyperModel": "tuning.hypermodel",
+    "Space": "tuning.spaces",
+    "largest_model": "tuning.largest",
+}
 
 
 def __getattr__(name: str) -> Any:

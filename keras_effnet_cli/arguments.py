@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from keras_effnet_cli import text
+from keras_effnet_cli import parsing, text
 from keras_effnet_cli.process import run
 
 Function = Callable[..., None]
+FILE_PRECISION = click.Choice(["float32", "float16", "int8"])
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -52,8 +53,13 @@ scaling_options = together(
 )
 
 
+weights_option = click.option(
+    "--weights", help="imagenet (the default), none, hf://owner/name, a path or a run."
+)
+resume_option = click.option(
+    "--resume", is_flag=True, help="Go on with the run in --out, if there is one."
+)
 schedule_options = together(
-    click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one."),
     click.option("--seed", type=int, help="[default: 0]"),
     click.option("--flip", is_flag=True, help="Also train on mirror images."),
     click.option("--learning-rate", type=float, help="The peak of the schedule."),
@@ -89,9 +95,10 @@ def check(**options: Any) -> None:
 @click.option("--out", metavar="RUN", required=True, help="A new folder for the run.")
 @click.option("--model", metavar="NAME", help="[default: that of the weights, or efficientnet-b0]")
 @scaling_options
-@click.option("--weights", help="imagenet (the default), none, hf://owner/name, a path or a run.")
+@weights_option
 @click.option("--teacher", metavar="MODEL", help="A run or checkpoint to distil.")
 @schedule_options
+@resume_option
 @click.option("--frozen-stages", type=int, help="Early stages to leave as they are; 0 for none.")
 @click.option("--rand-augment", type=float, metavar="0..10", help="RandAugment's magnitude.")
 @click.option("--mixup", type=float, metavar="ALPHA", help="MixUp; 0.2 is usual.")
@@ -140,9 +147,7 @@ def predict(model: str, images: tuple[str, ...], **options: Any) -> None:
     required=True,
     help=".tflite, .onnx, .keras, or no suffix for a SavedModel.",
 )
-@click.option(
-    "--precision", type=click.Choice(["float32", "float16", "int8"]), help="[default: float32]"
-)
+@click.option("--precision", type=FILE_PRECISION, help="[default: float32]")
 @click.option(
     "--data", metavar="DATA", help="Images to calibrate and verify on.  [default: a run's own]"
 )
@@ -163,6 +168,49 @@ def export(**options: Any) -> None:
 @click.option("--sparsity", type=float, help="Instead, set this share of the weights to zero.")
 @click.option("--size", type=int, help="Fix the input side.  [default: chosen with the channels]")
 @schedule_options
+@resume_option
 def prune(data: str | None, out: str, **options: Any) -> None:
     """Make RUN faster or sparser, and win back its accuracy."""
     run("prune", text.pruned, options.pop("run"), data, out, **options)
+
+
+@command
+@click.argument("data")
+@click.option(
+    "--out", metavar="DIR", required=True, help="A new folder, or a search to go on with."
+)
+@click.option(
+    "--space",
+    type=click.Choice(["efficientnet", "mobilenet", "compound", "architecture"]),
+    help="[default: efficientnet]",
+)
+@click.option("--trials", type=int, help="[default: 8, 12 for architecture, or the whole grid]")
+@click.option(
+    "--values",
+    metavar="NAME=A,B,...",
+    multiple=True,
+    callback=parsing.dimensions,
+    help="Other choices for one of the space's dimensions.",
+)
+@weights_option
+@click.option("--max-multiply-adds", type=parsing.count, metavar="COUNT", help="Such as 100M.")
+@click.option("--max-parameters", type=parsing.count, metavar="COUNT", help="Such as 500k.")
+@click.option("--max-megabytes", type=float, help="Of the .tflite file, at --file-precision.")
+@click.option("--max-milliseconds", type=float, help="In float32 LiteRT, on this machine.")
+@click.option("--file-precision", type=FILE_PRECISION, help="[default: float32]")
+@click.option(
+    "--cost",
+    type=click.Choice(["multiply-adds", "latency"]),
+    help="In the score of the architecture space.  [default: multiply-adds]",
+)
+@click.option(
+    "--target", type=parsing.count, metavar="COST", help="At which the score equals the accuracy."
+)
+@click.option(
+    "--stop-early/--no-stop-early", default=None, help="Drop hopeless trials.  [default: on]"
+)
+@click.option("--parallel", type=int, help="Trials at once.  [default: 2 on a CPU]")
+@schedule_options
+def search(**options: Any) -> None:
+    """Find the most accurate models for their cost."""
+    run("search", text.searched, **options)

@@ -121,5 +121,38 @@ def pruned(record: Result) -> str:
     )
 
 
+def searched(result: Result) -> str:
+    from tabulate import tabulate
+
+    if (folder := result["search"]) is None:
+        return "This worker is done. The chief writes the results."
+    trials, best = result["trials"], result["best"]
+
+    def row(trial: Result) -> list[Any]:
+        first = trials[0]["values"]
+        # Of many dimensions, those that differ from the first trial's.
+        shown = {x: v for x, v in trial["values"].items() if len(first) < 5 or v != first[x]}
+        return [
+            trial["number"],
+            ", ".join(f"{name} {value:.3g}" for name, value in shown.items()),
+            "" if trial["accuracy"] is None else f"{trial['accuracy']:.1%}",
+            f"{trial['multiply_adds'] / 1e6:.1f}M",
+            f"{trial['latency_ms']:.2f} ms",
+            "frontier" if trial["on_frontier"] else "" if trial["run"] else trial["status"],
+        ]
+
+    table = tabulate(
+        map(row, sorted(trials, key=lambda trial: trial["multiply_adds"])),
+        ["Trial", "Values", "Validation", "Multiply-adds", "Latency", ""],
+        colalign=("right", "left", "right", "right", "right"),
+        maxcolwidths=[None, 40],
+        disable_numparse=True,
+    )
+    return (
+        f"{table}\nTrial {best['number']} is the best. See {Path(folder, 'report.html')}.\n"
+        f"Next: keras-effnet export {best['run']} --out model.tflite --precision int8"
+    )
+
+
 def demonstration(record: Result) -> str:
     return f"{training(record)}\n\n{exported(record['export'])}"

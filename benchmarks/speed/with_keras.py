@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from stock import pretrained_b0
 from timing import PREDICTED_IMAGES, SIZES, Clock, serve
 
 import keras_effnet as ke
@@ -93,21 +94,11 @@ def classify(title: str, folder: str) -> list[int]:
     return keras.applications.EfficientNetB0(weights=None).predict(images).argmax(axis=1).tolist()
 
 
-def _pretrained_stock() -> keras.Model:
-    """keras.applications' B0 with the checkpoint that the others start from."""
-    ours = ke.EfficientNet(weights="imagenet", include_top=False)
-    stock = keras.applications.EfficientNetB0(weights=None, include_top=False)
-    conventions, *arrays = ours.get_weights()
-    arrays = [conventions[:3], conventions[3:6] ** 2, np.array(0), *arrays]
-    stock.set_weights([a.reshape(w.shape) for a, w in zip(arrays, stock.weights, strict=True)])
-    return stock
-
-
 def finetune(title: str, data: str, limit: float) -> float:
     """The guide's two phases: a new top on a frozen base, then everything at 1e-5."""
     deadline = time.perf_counter() + limit
     train, test = (_folder(Path(data, split), seed=0) for split in ("train", "test"))
-    base, layers = _pretrained_stock(), keras.layers
+    base, layers = pretrained_b0(), keras.layers
     image = keras.Input((224, 224, 3))
     x = base(layers.RandomRotation(0.1)(layers.RandomFlip("horizontal")(image)), training=False)
     x = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(x))

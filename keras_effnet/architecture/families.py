@@ -23,6 +23,8 @@ class Stage(NamedTuple):
     stride: int
     channels: int
     repeats: int
+    # Squeeze-excite's width, as a share of the block's input. Only EfficientNet has it.
+    squeeze: float = 0.25
 
 
 EFFICIENTNET_STAGES = (
@@ -93,25 +95,34 @@ def _scaled(stages: tuple[Stage, ...], scaling: Scaling) -> list[Stage]:
     ]
 
 
+def released_scaling(phi: float, lite: bool = False) -> Scaling:
+    """Row `phi` of the released table, interpolated or extended."""
+    table = [
+        Scaling(depth=DEPTHS[row], width=WIDTHS[row], resolution=size / BASE_SIZE)
+        for row, size in enumerate(LITE_SIZES if lite else SIZES)
+    ]
+    return table_scaling(table, phi)
+
+
 def efficientnet(
-    phi: float | None = None, *, scaling: Scaling | None = None, lite: bool = False
+    phi: float | None = None,
+    *,
+    scaling: Scaling | None = None,
+    lite: bool = False,
+    baseline: tuple[Stage, ...] = EFFICIENTNET_STAGES,
 ) -> Architecture:
     """EfficientNet at `phi` in the released table, or at any `scaling` of B0."""
     if scaling is None:
         phi = 0 if phi is None else phi
-        table = [
-            Scaling(depth=DEPTHS[row], width=WIDTHS[row], resolution=size / BASE_SIZE)
-            for row, size in enumerate(LITE_SIZES if lite else SIZES)
-        ]
-        scaling = table_scaling(table, phi)
+        scaling = released_scaling(phi, lite)
         name = f"efficientnet-{'lite' if lite else 'b'}{phi:g}"
-        dropout = interpolate(DROPOUTS[: len(table)], phi)
+        dropout = interpolate(DROPOUTS[: len(LITE_SIZES if lite else SIZES)], phi)
     else:
         _require_scaling(scaling, "phi", phi is not None)
         name = f"efficientnet{'-lite' * lite}-d{scaling.depth:.3g}-w{scaling.width:.3g}"
         dropout = DROPOUTS[max(0, sum(width <= scaling.width + 1e-9 for width in WIDTHS) - 1)]
 
-    stages = _scaled(EFFICIENTNET_STAGES, scaling)
+    stages = _scaled(baseline, scaling)
     if lite:
         stages[0], stages[-1] = stages[0]._replace(repeats=1), stages[-1]._replace(repeats=1)
     ends = Scaling() if lite else scaling
@@ -128,7 +139,7 @@ def efficientnet(
                 stride=row.stride,
                 channels=row.channels,
                 expanded=0 if row.expansion == 1 else inputs * row.expansion,
-                squeezed=0 if lite else inputs // 4,
+                squeezed=0 if lite else int(inputs * row.squeeze),
                 shortcut=shortcut,
                 drop_rate=STOCHASTIC_DEPTH * index / len(rows) if shortcut else 0.0,
             )

@@ -88,7 +88,7 @@ def export(
         if best is not tried[-1]:
             runner = written(int8)
         in_float = to_litert(trained.graph if trained else fold(checkpoint))
-        times = latencies([runner, litert_runner(in_float, threads)], images.crops([0]))
+        times = latencies([runner, litert_runner(in_float, threads)], [images.crops([0])] * 2)
         is_litert = target.suffix.lower() == ".tflite"
         return {
             "path": str(out),

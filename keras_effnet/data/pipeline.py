@@ -63,7 +63,7 @@ def training_batches(
     """Endless full batches of augmented images and one-hot labels, from step `start` on.
 
     A shard gets its own part of each of the same batches, as one smaller batch for each device.
-    `last_step` may change each batch's images and labels.
+    `last_step` may change each batch's images and labels, given those and their positions.
     """
     pool, encoded = balanced_indices(images.labels), images.is_encoded
     share = batch_size // shard.workers
@@ -87,8 +87,10 @@ def training_batches(
 
     examples = tf.data.Dataset.counter(start * share).map(example, num_parallel_calls=CORES)
     batches = examples.batch(share // shard.devices, drop_remainder=True)
-    batches = batches.map(lambda x, y, seeds: augment.mixed(x, y, seeds[0]))
-    return _prefetched(batches.map(lambda x, y: last_step(x, y)) if last_step else batches, shard)
+    batches = batches.map(lambda x, y, seeds: (*augment.mixed(x, y, seeds[0]), seeds[:, 1]))
+    return _prefetched(
+        batches.map(lambda x, y, at: last_step(x, y, at) if last_step else (x, y)), shard
+    )
 
 
 def evaluation_batches(

@@ -81,12 +81,14 @@ def lookalike_classes(names: Sequence[str]) -> str | None:
     return f"These count as different classes; is that meant? {some_of(alike)}." if alike else None
 
 
-def load_splits(listing: Listing, framing: Framing, cache_folder: Path | None = None) -> Splits:
+def load_splits(
+    listing: Listing, framing: Framing, cache_folder: Path | None = None, *, shared: bool = False
+) -> Splits:
     """Read every picture once, and hold out validation images if the data has none."""
     names = training_classes(listing)
     if alike := lookalike_classes(names):
         note(alike)
-    store = Store(framing, cache_folder)
+    store = Store(framing, cache_folder, shared)
     train, validation, test = (
         store.add(listing.get(split, []), f"Reading {split}") for split in ("train", "val", "test")
     )

@@ -6,9 +6,9 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -48,15 +48,32 @@ def fingerprint(example: Example, pixels: np.ndarray, size: tuple[int, int]) -> 
 
 
 class Store:
-    """Keeps decoded pixels in a nameless temporary file in `folder`, not in memory."""
+    """Keeps decoded pixels in a nameless temporary file in `folder`, not in memory.
 
-    def __init__(self, framing: Framing, folder: Path | None = None) -> None:
+    A `shared` store's file has a name, so that another process can read a pickled copy.
+    """
+
+    def __init__(self, framing: Framing, folder: Path | None = None, shared: bool = False) -> None:
         self.framing, self.folder = framing, folder
         self.bad_files: list[BadFile] = []
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with the store)
-        weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
         self._length = 0
+        if shared:
+            self._use(tempfile.NamedTemporaryFile(dir=folder, delete=False))  # noqa: SIM115
+        else:
+            self._use(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+
+    def _use(self, file: IO[bytes]) -> None:
+        self._file: Any = file
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._file.flush()
+        return {**vars(self), "_file": self._file.name, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._use(Path(state["_file"]).open("rb"))  # noqa: SIM115
 
     def add(self, examples: Sequence[Example], activity: str) -> list[Picture]:
         """Read `examples` and return those that are usable. Records are left where they are."""
@@ -66,8 +83,12 @@ class Store:
         return list(read_each(examples, self.framing, self._keep, self.bad_files, activity))
 
     def _keep(self, example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
-        picture = fingerprint(example, pixels, size)
-        is_costly = math.prod(size) > _COSTLY_RATIO * math.prod(pixels.shape[:2])
+        return self.put(fingerprint(example, pixels, size), pixels)
+
+    def put(self, picture: Picture, pixels: np.ndarray) -> Picture:
+        """`picture` as it stands in this store, given its `pixels` at this framing."""
+        picture = replace(picture, shape=pixels.shape, offset=None)
+        is_costly = math.prod(picture.original_size) > _COSTLY_RATIO * math.prod(pixels.shape[:2])
         with self._lock:
             if is_costly or self._length < CACHE_BYTES:
                 picture.offset = self._file.seek(self._length)
@@ -123,6 +144,18 @@ class ImageSet:
         store = Store(framing, self.store.folder)
         pictures = store.add(list(label_of), "Reading")
         return ImageSet(store, pictures, np.array([label_of[p.example] for p in pictures]))
+
+    def reduced(self, framing: Framing) -> "ImageSet":
+        """The same pictures for a smaller framing, from the decoded pixels: quick, not exact."""
+        if self.is_encoded or framing == self.store.framing:
+            return self
+        store = Store(framing, self.store.folder)
+        store.bad_files = self.store.bad_files
+        pictures = [
+            store.put(picture, decode(self.store.pixels(picture), framing)[0])
+            for picture in self.pictures
+        ]
+        return ImageSet(store, pictures, self.labels)
 
     def sample(self, count: int, seed: int) -> "ImageSet":
         """At most `count` pictures, in random order."""

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,11 +89,14 @@ class Comparison:
         return None
 
 
-def latencies(runners: Sequence[Runner], crop: np.ndarray, rounds: int = 5) -> list[float]:
-    """Median milliseconds for one image. The runners take turns, to share any slow spell."""
+def latencies(
+    runners: Sequence[Runner], crops: Iterable[np.ndarray], rounds: int = 5
+) -> list[float]:
+    """Each runner's median milliseconds on its crop. They take turns, to share any slow spell."""
     times: list[list[float]] = [[] for _ in runners]
+    turns = list(zip(runners, crops, times, strict=False))
     for _ in range(rounds):
-        for runner, own in zip(runners, times, strict=True):
+        for runner, crop, own in turns:
             runner(crop)
             deadline = time.perf_counter() + 0.15
             while (start := time.perf_counter()) < deadline:

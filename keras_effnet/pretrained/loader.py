@@ -68,6 +68,14 @@ def locate(source: PathLike) -> Path:
     )
 
 
+def weights_name(weights: PathLike | None) -> str | None:
+    """None for "none", and a path that holds from any folder."""
+    if weights is None or (name := str(weights)).lower() == "none":
+        return None
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name != "imagenet" and path.exists() else name
+
+
 def read_checkpoint(source: PathLike) -> Checkpoint:
     """The weights at `source`, with the architecture that they are for."""
     path = locate(source)

@@ -20,13 +20,9 @@ _REPEATS = 30
 
 def side_by_side(*checkpoints: Checkpoint, rounds: int = 5) -> list[float]:
     """Milliseconds for one image in float32, the models taking turns."""
-
-    def runner(checkpoint: Checkpoint) -> object:
-        run, size = litert_runner(to_litert(fold(checkpoint))), checkpoint.architecture.framing.size
-        image = np.full((1, size, size, 3), 128, "uint8")
-        return lambda _: run(image)
-
-    return latencies(list(map(runner, checkpoints)), np.empty(0), rounds)  # type: ignore[arg-type]
+    runners = [litert_runner(to_litert(fold(checkpoint))) for checkpoint in checkpoints]
+    sizes = (checkpoint.architecture.framing.size for checkpoint in checkpoints)
+    return latencies(runners, [np.full((1, n, n, 3), 128, "uint8") for n in sizes], rounds)
 
 
 def _seconds(nodes: list[Node], source: Node) -> float:

@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from keras_effnet.architecture.description import Architecture
 from keras_effnet.errors import UserError
 from keras_effnet.pruning.magnitude import MagnitudePruning, prunable_kernels, tfmot_schedules
+from keras_effnet.training.distillation import TEACHING_MIXUP
 from keras_effnet.training.settings import Choices, Settings, default_settings
 
 # Times fine-tuning's epochs.
@@ -18,15 +19,13 @@ _EPOCHS_AFTER_CUTS, _EPOCHS_WITH_ZEROS = 3, 2
 # Sparsity rises during this share of the run, in this many steps.
 _RAMP_SHARE, _RAMP_STEPS = 0.6, 40
 _LEAST_DENSITY = 0.01
-# Blends show more of the teacher's function than the training images alone.
-_MIXUP = 0.3
 
 
 def recovery_settings(
     images: int, architecture: Architecture, choices: Choices, replicas: int, *, is_cut: bool
 ) -> Settings:
     """Fine-tuning's, but longer and keeping the classifier. A model that `is_cut` trains whole."""
-    choices = replace(choices, frozen_stages=0 if is_cut else None, mixup=_MIXUP)
+    choices = replace(choices, frozen_stages=0 if is_cut else None, mixup=TEACHING_MIXUP)
     usual = default_settings(
         images, architecture, pretrained=True, choices=choices, replicas=replicas
     )

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -13,9 +12,9 @@ from keras_effnet.classifier import Classifier
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.errors import UserError
-from keras_effnet.files import replacing
 from keras_effnet.report import plots
 from keras_effnet.report.gradcam import GradCam
+from keras_effnet.report.templates import write_page
 from keras_effnet.scores import Scores
 
 _MOST_MATRIX_CLASSES = 100
@@ -79,15 +78,9 @@ def write_report(
     except UserError:  # this kind of model has no gradients to offer
         explained = []
     pairs = Counter(zip(scores.labels.tolist(), scores.chosen.tolist(), strict=True))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
-    page = environment.get_template("page.html").render(
+    write_page(
+        path,
+        "page.html",
         model=classifier.description.architecture.name,
         size=classifier.framing.size,
         cost=classifier.cost(),
@@ -109,5 +102,3 @@ def write_report(
         explained=explained,
         bad_files=bad_files,
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

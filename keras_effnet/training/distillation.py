@@ -1,6 +1,7 @@
 """Distillation (Hinton et al., arXiv 1503.02531): a teacher's answers become the labels."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from keras_effnet.data.sources import number_labels
 from keras_effnet.data.splits import Splits
 from keras_effnet.errors import UserError
 from keras_effnet.exporting.twin import pooled_features
+from keras_effnet.files import replacing
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.progress import note
 from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.settings import Settings, training_size
 
 _TEMPERATURE, _LABEL_SHARE = 2.0, 0.2
+# Blends show more of the teacher's function than the training images alone.
+TEACHING_MIXUP = 0.3
 
 
 def softened(student: Checkpoint) -> Checkpoint:
@@ -60,7 +64,7 @@ class Teacher:
         kernel, bias = self._head
         return softmax((self._features(images) @ kernel + bias) / _TEMPERATURE, axis=1)
 
-    def __call__(self, images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
         """From a batch at the teacher's size to the student's, with soft labels."""
         answers = tf.numpy_function(self._answers, [images], tf.float32, stateful=False)
         labels = _LABEL_SHARE * labels + (1 - _LABEL_SHARE) * tf.ensure_shape(answers, labels.shape)
@@ -68,3 +72,33 @@ class Teacher:
         if size != self.size:
             images = tf.image.resize(images, (size, size))
         return images, labels
+
+
+class RecordedTeacher:
+    """A `Teacher`'s labels, one row for each position in the stream of training images.
+
+    Crops and blends follow from the seed and the position, so one recording teaches students
+    of any size that have the same seed, batch size and mixing.
+    """
+
+    def __init__(self, path: Path, size: int) -> None:
+        batches = np.load(path, mmap_mode="r")
+        self._rows, self.size = batches.reshape(-1, batches.shape[-1]), size
+
+    @staticmethod
+    def record(path: Path, batches: tf.data.Dataset, steps: int) -> None:
+        """Keep the labels of the first `steps` batches."""
+        with replacing(path) as draft:
+            shape = steps, *batches.element_spec[1].shape
+            rows = np.lib.format.open_memmap(draft, "w+", "float16", shape)
+            for step, (_, labels) in enumerate(batches.take(steps)):
+                rows[step] = labels
+            del rows  # which closes the file
+
+    def _labels(self, positions: np.ndarray) -> np.ndarray:
+        # Prefetching reads past the last step.
+        return self._rows.take(positions, axis=0, mode="clip").astype("float32")
+
+    def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
+        recorded = tf.numpy_function(self._labels, [positions], tf.float32, stateful=False)
+        return images, tf.ensure_shape(recorded, labels.shape)

@@ -12,7 +12,7 @@ from keras_effnet.architecture.network import stage_number
 from keras_effnet.data.pipeline import WHOLE, Shard, evaluation_batches, training_batches
 from keras_effnet.data.splits import Splits
 from keras_effnet.training.calibration import calibrate, rare_class_offsets
-from keras_effnet.training.distillation import Teacher
+from keras_effnet.training.distillation import RecordedTeacher, Teacher
 from keras_effnet.training.hardware import distributed
 from keras_effnet.training.optimizers import FusedAdamW, PaperRMSprop, WarmStaircase
 from keras_effnet.training.probe import start_from_probe
@@ -79,7 +79,7 @@ def datasets(
     *,
     start: int = 0,
     strategy: tf.distribute.Strategy | None = None,
-    teacher: Teacher | None = None,
+    teacher: Teacher | RecordedTeacher | None = None,
 ) -> tuple[Any, Any]:
     """The endless training batches from step `start`, and the validation batches or None."""
     classes, batch_size = len(splits.class_names), settings.batch_size

@@ -20,7 +20,7 @@ from keras_effnet.progress import note
 from keras_effnet.training import finetuning
 from keras_effnet.training.callbacks import Progress
 from keras_effnet.training.checkpoints import Checkpoints, require_same_run
-from keras_effnet.training.distillation import Teacher
+from keras_effnet.training.distillation import RecordedTeacher, Teacher
 from keras_effnet.training.hardware import Hardware
 from keras_effnet.training.remote import destination, publish
 from keras_effnet.training.run_folder import CHECKPOINT_FILE, LOGS_FOLDER, RUN_FILES, write_run
@@ -28,7 +28,7 @@ from keras_effnet.training.settings import Settings
 from keras_effnet.training.trainer import Trainer
 
 
-def _digest(splits: Splits) -> str:
+def data_digest(splits: Splits) -> str:
     """Of the pictures that steer training, in order, wherever they lie."""
     digest = hashlib.sha256()
     for images in (splits.train, splits.validation):
@@ -54,7 +54,7 @@ class Job:
         hardware: Hardware,
         *,
         origin: dict[str, Any] | None = None,
-        teacher: Checkpoint | None = None,
+        teacher: Checkpoint | RecordedTeacher | None = None,
         tensorboard: bool = False,
     ) -> None:
         self._folder, self._splits, self._hardware = folder, splits, hardware
@@ -67,7 +67,7 @@ class Job:
         architecture = start.architecture
         self._details = {
             **(origin or {}),
-            "data_digest": _digest(splits),
+            "data_digest": data_digest(splits),
             "precision": hardware.precision,
         }
         identity = {
@@ -117,12 +117,19 @@ class Job:
             settings,
             start=step,
             strategy=hardware.strategy,
-            teacher=Teacher(teacher, splits, settings) if teacher else None,
+            teacher=Teacher(teacher, splits, settings)
+            if isinstance(teacher, Checkpoint)
+            else teacher,
         )
         self.callbacks: list[keras.callbacks.Callback] = [Progress(), self._checkpoints]
         if tensorboard and hardware.is_chief:
             logs = f"{destination(folder)}/{LOGS_FOLDER}"
             self.callbacks.insert(0, keras.callbacks.TensorBoard(logs, write_graph=False))
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """Of every epoch so far, those before a resume too."""
+        return self._checkpoints.history
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -167,8 +174,7 @@ class Job:
             model = finetuning.finish(self.model.model, self._splits, self.settings)
             details = {**self._details, "hardware": self._hardware.summary()}
             details |= measure(model) if measure else {}
-            history = self._checkpoints.history
-            record = write_run(folder, model, self._splits, self.settings, history, **details)
+            record = write_run(folder, model, self._splits, self.settings, self.history, **details)
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
             publish(folder, *RUN_FILES, CHECKPOINT_FILE)
         return {**record, "run": destination(folder)}

@@ -4,9 +4,10 @@ import json
 import platform
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -41,9 +42,9 @@ def holds_run(folder: Path) -> bool:
     return (folder / CHECKPOINT_FILE).exists() or (folder / RECORD_FILE).exists()
 
 
-def _require_free(folder: Path, resume: bool) -> None:
-    names = {path.name for path in folder.iterdir() if not path.name.startswith(PARTIAL_PREFIX)}
-    names -= {_LOCK_FILE, LOGS_FOLDER, PLAN_FILE} if resume else {_LOCK_FILE}
+def _require_free(folder: Path, names: set[str], resume: bool) -> None:
+    if resume:
+        names -= {LOGS_FOLDER, PLAN_FILE}
     if names and not (resume and holds_run(folder)):
         other_way = ", or add --resume to go on with its run" * (CHECKPOINT_FILE in names)
         raise UserError(
@@ -53,7 +54,8 @@ def _require_free(folder: Path, resume: bool) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, resume: bool) -> Iterator[Path]:
+def claimed(folder: Path, require_usable: Callable[[Path, set[str]], None]) -> Iterator[Path]:
+    """Lock `folder`, check it and the names in it, and clear away half-written files."""
     existed = folder.exists()
     if existed and not folder.is_dir():
         raise UserError(f"{folder} is a file, and is never overwritten. Choose another --out.")
@@ -65,8 +67,10 @@ def _locked(folder: Path, resume: bool) -> Iterator[Path]:
     try:
         with claim:
             try:
-                _require_free(folder, resume)
-                for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
+                leftovers = set(folder.glob(f"{PARTIAL_PREFIX}*"))
+                others = set(folder.iterdir()) - leftovers - {folder / _LOCK_FILE}
+                require_usable(folder, {path.name for path in others})
+                for leftover in leftovers:
                     shutil.rmtree(leftover)
                 yield folder
             finally:
@@ -90,7 +94,9 @@ def new_run_folder(out: PathLike, *, resume: bool = False, writes: bool = True) 
             out = stack.enter_context(tempfile.TemporaryDirectory())
         elif is_url(out):
             out = stack.enter_context(staged(str(out)))
-        yield stack.enter_context(_locked(Path(out).expanduser(), resume))
+        yield stack.enter_context(
+            claimed(Path(out).expanduser(), partial(_require_free, resume=resume))
+        )
 
 
 def _score(classifier: Classifier, images: ImageSet, split: str) -> Scores:

@@ -1,0 +1,1 @@
+"""Searches with Keras Tuner: spaces, budgets, trials and their frontier."""

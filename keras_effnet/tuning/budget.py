@@ -1,0 +1,142 @@
+"""Limits on a model's cost, checked before it has any weights."""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from keras_effnet.architecture.cost import cost
+from keras_effnet.architecture.description import Architecture, Description
+from keras_effnet.architecture.network import body
+from keras_effnet.errors import UserError, require_choice, require_number
+from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.pruning.latency import side_by_side
+
+LIMITS = ("multiply_adds", "parameters", "megabytes", "milliseconds")
+# The most bytes that a .tflite file spends on a weight, an output channel and a layer.
+_BYTES = {"float32": (4, 4, 700), "float16": (2, 2, 900), "int8": (1, 16, 900)}
+_BYTES_A_CLASS_NAME, _BYTES_BESIDES = 64, 4000
+# Each holds its weights, and more would take memory that grows with the trials.
+_TIMED_TOGETHER = 16
+
+
+class _StandInKit:
+    """Makes weights of the right shapes. Its feature maps are channel counts."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[str, list[tuple[int, ...]]] = {}
+
+    def _add(self, name: str, kernel: tuple[int, ...], channels: int) -> int:
+        self.shapes |= {f"{name}_conv": [kernel], f"{name}_norm": [(channels,)] * 4}
+        return channels
+
+    def convolution(
+        self, x: int, name: str, channels: int, kernel: int, stride: int, activation: str | None
+    ) -> int:
+        return self._add(name, (kernel, kernel, x, channels), channels)
+
+    def depthwise(self, x: int, name: str, kernel: int, stride: int, activation: str) -> int:
+        return self._add(name, (kernel, kernel, x, 1), x)
+
+    def squeeze_excite(self, x: int, name: str, hidden: int, activation: str) -> int:
+        self.shapes[name] = [(x, hidden), (hidden,), (hidden, x), (x,)]
+        return x
+
+    def shortcut(self, x: int, skipped: int, name: str, drop_rate: float) -> int:
+        return x
+
+
+def _shapes(architecture: Architecture) -> dict[str, list[tuple[int, ...]]]:
+    features, classes = body(kit := _StandInKit(), 3, architecture), architecture.classes
+    return {**kit.shapes, "logits": [(features, classes), (classes,)]}
+
+
+def _stand_in(architecture: Architecture) -> Checkpoint:
+    weights = {
+        name: [np.full(shape, 0.01, "float32") for shape in shapes]
+        for name, shapes in _shapes(architecture).items()
+    }
+    return Checkpoint(Description(architecture), weights)
+
+
+def latencies_of(architectures: Sequence[Architecture], rounds: int = 5) -> list[float]:
+    """Milliseconds for one image in float32 LiteRT, measured here and now."""
+    groups = (
+        architectures[n : n + _TIMED_TOGETHER]
+        for n in range(0, len(architectures), _TIMED_TOGETHER)
+    )
+    return [ms for group in groups for ms in side_by_side(*map(_stand_in, group), rounds=rounds)]
+
+
+@cache
+def latency_of(architecture: Architecture) -> float:
+    """Measured once, so that a budget's verdict stands."""
+    return latencies_of([architecture], rounds=3)[0]
+
+
+def most_bytes(architecture: Architecture, precision: str) -> int:
+    """A close upper bound on the size of the .tflite file."""
+    a_weight, a_channel, a_layer = _BYTES[precision]
+    total = _BYTES_BESIDES + _BYTES_A_CLASS_NAME * architecture.classes
+    for name, shapes in _shapes(architecture).items():
+        for shape in shapes[: 1 if name.endswith("_norm") else None]:
+            total += a_layer + int(np.prod(shape)) * (a_weight if shape[1:] else a_channel)
+    return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The most that a model may cost; None is no limit.
+
+    `megabytes` is the size of a .tflite file at `precision`. `milliseconds` is the float32
+    file's latency for one image, as measured on this machine.
+    """
+
+    multiply_adds: float | None = None
+    parameters: float | None = None
+    megabytes: float | None = None
+    milliseconds: float | None = None
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        require_choice("The file's precision", self.precision, _BYTES)
+        for name, limit in self.limits.items():
+            require_number(f"The budget's {name}", limit, 1e-6, 1e15)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
+
+    def _spent(self, architecture: Architecture, name: str) -> float:
+        if name == "megabytes":
+            return most_bytes(architecture, self.precision) / 1e6
+        if name == "milliseconds":
+            return latency_of(architecture)
+        return getattr(cost(architecture), name)
+
+    def excess(self, architecture: Architecture, *, timed: bool = True) -> str | None:
+        """The first limit that is broken, in words."""
+        for name, limit in self.limits.items():
+            if (timed or name != "milliseconds") and (
+                spent := self._spent(architecture, name)
+            ) > limit:
+                amount = f"{spent:,.0f}" if spent > 99 else f"{spent:.3g}"
+                return f"{amount} {name.replace('_', '-')}, over {limit:,.12g}"
+        return None
+
+    def allows(self, architecture: Architecture) -> bool:
+        return self.excess(architecture) is None
+
+    def largest(self, architectures: Sequence[Architecture]) -> Architecture:
+        """The one with the most multiply-adds that fits. Only a few are timed."""
+        ranked = sorted(architectures, key=lambda architecture: cost(architecture).multiply_adds)
+        counted = [a for a in ranked if not self.excess(a, timed=False)]
+        if end := bisect.bisect(counted, False, key=lambda a: not self.allows(a)):
+            return counted[end - 1]
+        least = (counted or ranked)[0]
+        raise UserError(
+            f"No model fits the budget. The smallest, {least.name} at {least.framing.size} "
+            f"pixels, has {self.excess(least)}."
+        )
