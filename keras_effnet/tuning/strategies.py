@@ -18,11 +18,11 @@ _MUTATIONS, _MUTATION_TRIES = 6, 300
 
 
 def _shortfall(found: Architecture, family: Architecture) -> float:
-    """A guess at the accuracy lost. Inherited weights miss channels more than blocks."""
+    """A guess at the accuracy lost. Lost blocks weigh as much as channels, for less saved."""
     return (
         1.2 * family.blocks[-1].channels / found.blocks[-1].channels
         + family.framing.size / found.framing.size
-        + 0.35 * len(family.blocks) / len(found.blocks)
+        + len(family.blocks) / len(found.blocks)
     )
 
 

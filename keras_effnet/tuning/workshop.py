@@ -30,6 +30,8 @@ from keras_effnet.tuning.study import Study
 PARENT_FOLDER, LABELS_FILE = "parent", "teacher-labels.npy"
 # A model with more than this many times the parent's parameters has little to learn from it.
 _LARGEST_PUPIL = 1.5
+# One that keeps this share still computes much as the parent does, which a high rate would undo.
+_LIGHT_CUT = 0.4
 
 
 def parent_of(family: Architecture, weights: str | None) -> Description | None:
@@ -59,13 +61,24 @@ class Workshop:
     parent: Description | None
     stop_early: bool
 
-    def _job(
-        self, folder: Path, study: Study, start: Checkpoint, splits: Splits, taught: bool = False
-    ) -> Job:
+    def _share(self, architecture: Architecture) -> float:
+        """Of the parent's parameters, leaving out the classifiers."""
+        bodies = (architecture, self.parent.architecture if self.parent else architecture)
+        own, whole = (cost(replace(body, classes=0)).parameters for body in bodies)
+        return own / whole
+
+    def _job(self, folder: Path, study: Study, start: Checkpoint, splits: Splits) -> Job:
         """On one device, whose batches are those that the teacher saw."""
         hardware = replace(find_hardware(), strategy=tf.distribute.get_strategy())
         settings, teacher = study.settings(start), None
-        if taught:
+        if study is not self.study:  # a pupil's
+            if self._share(start.architecture) > _LIGHT_CUT:
+                gentle = study.settings(replace(start, inherited_from=None))
+                settings = replace(
+                    settings,
+                    learning_rate=gentle.learning_rate,
+                    frozen_statistics=gentle.frozen_statistics,
+                )
             start = softened(start)
             teacher = RecordedTeacher(self.folder / LABELS_FILE, settings.augmentation.size)
         origin = {
@@ -128,9 +141,9 @@ class Workshop:
     def _train(self, trial: Trial, architecture: Architecture) -> dict[str, Any]:
         study, size = self.study, architecture.framing.size
         if parent := self.parent:
-            own = replace(parent.architecture, classes=architecture.classes)
+            own = parent.architecture
             if not architecture.has_body_of(own):
-                if trial.parameters < _LARGEST_PUPIL * cost(own).parameters:
+                if self._share(architecture) < _LARGEST_PUPIL:
                     study = self._as_pupil(parent)
             elif size == own.framing.size and self._tuned(parent) != study.weights:
                 return self._finished(PARENT_FOLDER)
@@ -142,7 +155,7 @@ class Workshop:
         with new_run_folder(self.folder / trial.name, resume=True) as folder:
             splits = study.at_size(size)
             start = study.start(architecture, splits)
-            job = self._job(folder, study, start, splits, taught=study is not self.study)
+            job = self._job(folder, study, start, splits)
             job.callbacks += [StopWhenHopeless(leader)] * self.stop_early
             try:
                 job.fit()
