@@ -70,6 +70,7 @@ schedule_options = together(
 
 @command
 @click.option("--out", metavar="RUN", help="A new folder for the run.  [default: run-demo]")
+@resume_option
 def demo(**options: Any) -> None:
     """Fine-tune B0 on handwritten digits and export it in int8."""
     run("demo", text.demonstration, **options)

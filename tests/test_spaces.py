@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import keras_effnet as ke
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1
 from keras_effnet.tuning import budget as budgets
-from keras_effnet.tuning.record import Trial, mark_frontier
+from keras_effnet.tuning.record import Trial
+from keras_effnet.tuning.results import mark_frontier
 from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.spaces import SPACES, space_of
 from keras_effnet.tuning.stopping import clear_leader

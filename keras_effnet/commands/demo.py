@@ -27,10 +27,10 @@ def write_digits(folder: Path) -> None:
         Image.fromarray((255 - ink * 255 / 16).astype("uint8")).save(path)
 
 
-def demo(out: PathLike = "run-demo") -> dict[str, Any]:
+def demo(out: PathLike = "run-demo", *, resume: bool = False) -> dict[str, Any]:
     """Fine-tune B0 on handwritten digits and export it in int8. They stay in `out`/digits."""
     hardware = find_hardware()
-    with new_run_folder(out) as folder:
+    with new_run_folder(out, resume=resume) as folder:
         start, data = starting_point(None, "imagenet"), folder / "digits"
         write_digits(data)
         origin = {"data": str(data.resolve()), "weights": "imagenet"}

@@ -1,14 +1,11 @@
 """`search`: from labelled pictures to the frontier of accuracy against cost."""
 
-import shutil
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import tensorflow as tf
 
@@ -18,25 +15,22 @@ from keras_effnet.errors import UserError, require_whole
 from keras_effnet.machine import CORES
 from keras_effnet.pretrained.loader import PathLike, weights_name
 from keras_effnet.progress import note
-from keras_effnet.report import plots
-from keras_effnet.report.templates import write_page
 from keras_effnet.training.job import data_digest
 from keras_effnet.training.remote import is_url
 from keras_effnet.training.run_folder import claimed
 from keras_effnet.training.settings import Choices
-from keras_effnet.tuning.budget import Budget, latencies_of
+from keras_effnet.tuning.budget import Budget
+from keras_effnet.tuning.cluster import image_folder, is_worker, wait_for_chief
 from keras_effnet.tuning.isolation import Crash, Processes
-from keras_effnet.tuning.oracle import Oracle, run_trials, tuner_id
+from keras_effnet.tuning.oracle import Oracle, run_trials
 from keras_effnet.tuning.record import (
-    PAGE_FILE,
-    SEARCH_FILE,
     TRIAL_FILE,
     Record,
-    mark_frontier,
     require_search_or_empty,
     stored_trials,
     write_json,
 )
+from keras_effnet.tuning.results import conclude
 from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.spaces import Space, space_of
 from keras_effnet.tuning.strategies import Strategy, strategy_for
@@ -44,25 +38,6 @@ from keras_effnet.tuning.study import Study, shared_splits
 from keras_effnet.tuning.workshop import Workshop, parent_of
 
 _MOST_TRIALS = 10_000
-
-
-@contextmanager
-def _image_folder(folder: Path) -> Iterator[Path]:
-    """One for each machine, cleared of what a killed search left."""
-    own = folder / f".images-{quote(tuner_id() or '', safe='')}"
-    shutil.rmtree(own, ignore_errors=True)
-    own.mkdir()
-    try:
-        yield own
-    finally:
-        shutil.rmtree(own, ignore_errors=True)
-
-
-def _wait_for_chief(folder: Path) -> None:
-    if not (folder / SEARCH_FILE).exists():
-        note(f"Waiting for the chief, which must have the same folder {folder}.")
-    while not (folder / SEARCH_FILE).exists():
-        time.sleep(1)
 
 
 def _train(processes: Processes, workshop: Workshop, strategy: Strategy, number: int) -> None:
@@ -74,27 +49,6 @@ def _train(processes: Processes, workshop: Workshop, strategy: Strategy, number:
             processes.run(job, f"Trial {number}")
         except Crash as reason:
             write_json(outcome, {"status": "failed", "reason": str(reason)})
-
-
-def _conclude(record: Record, strategy: Strategy) -> dict[str, Any]:
-    """Time the trials, now that nothing else runs, and write the frontier and its page."""
-    trials, folder = record.trials, record.folder
-    if any(trial.latency_ms is None for trial in trials):
-        times = latencies_of([strategy.architecture(trial.values) for trial in trials])
-        for trial, latency in zip(trials, times, strict=True):
-            trial.latency_ms = latency
-    mark_frontier(trials)
-    record.save()
-    if not (frontier := [trial for trial in trials if trial.on_frontier]):
-        raise UserError(f"Every trial failed. The first: {trials[0].reason}")
-    result = record.content()
-    scored = [trial for trial in result["trials"] if trial["accuracy"] is not None]
-    write_page(folder / PAGE_FILE, "search.html", **result, plot=plots.frontier(scored))
-    for trial in result["trials"]:
-        trial["run"] = trial["run"] and str(folder / trial["run"])
-    by_score = strategy.space.name == "architecture"
-    best = max(frontier, key=lambda trial: trial.score if by_score else trial.merit)  # type: ignore[arg-type,return-value]
-    return {**result, "search": str(folder), "best": result["trials"][best.number]}
 
 
 def search(
@@ -141,19 +95,19 @@ def search(
         require_whole(name, 1 if count is None else count, 1, _MOST_TRIALS)
     if is_url(out):
         raise UserError("A search needs a folder on a file system as its --out, not a bucket.")
-    folder, is_worker = Path(out).expanduser(), "chief" not in (tuner_id() or "chief")
+    folder = Path(out).expanduser()
 
     with ExitStack() as stack:
         listing = list_data(data)
         strategy = strategy_for(space, budget, len(training_classes(listing)), seed)
         scoring, sizes = Scoring.of(strategy, cost, target), strategy.sizes
-        if is_worker:
-            _wait_for_chief(folder)
+        if is_worker():
+            wait_for_chief(folder)
         else:
             stack.enter_context(claimed(folder, require_search_or_empty))
         parent = parent_of(space.family, weights)
         sizes += [parent.architecture.framing.size] if parent else []
-        splits = shared_splits(listing, sizes, stack.enter_context(_image_folder(folder)))
+        splits = shared_splits(listing, sizes, stack.enter_context(image_folder(folder)))
         identity = {
             "space": space.name,
             "classes": splits.class_names,
@@ -174,11 +128,12 @@ def search(
         study = Study(splits, weights, choices)
         workshop = Workshop(folder.resolve(), study, lasting_name(data), parent, stop_early)
         processes = stack.enter_context(Processes())
-        if not is_worker:
+        if not is_worker():
             record.save()
         if oracle.has_work:
             # Much of a trial keeps one core busy. A GPU or a timing wants the machine to itself.
             is_alone = oracle.is_timed or bool(tf.config.list_physical_devices("GPU"))
+            note("If this is interrupted, the same command goes on with it.")
             train = partial(_train, processes, workshop, strategy)
             run_trials(oracle, train, parallel or (1 if is_alone else min(CORES, 2)))
-        return {"search": None, "trials": []} if is_worker else _conclude(record, strategy)
+        return {"search": None, "trials": []} if is_worker() else conclude(record, strategy)

@@ -31,9 +31,9 @@ from keras_effnet.scores import Scores
 from keras_effnet.training.remote import destination, is_url, staged
 from keras_effnet.training.settings import Settings
 
-CHECKPOINT_FILE, PLAN_FILE = "checkpoint.npz", "plan.json"
+CHECKPOINT_FILE, PLAN_FILE, REPORT_FILE = "checkpoint.npz", "plan.json", "report.html"
 LOGS_FOLDER, _LOCK_FILE = "logs", ".lock"
-RUN_FILES = (MODEL_FILE, "labels.txt", RECORD_FILE, "report.html")
+RUN_FILES = (MODEL_FILE, "labels.txt", RECORD_FILE, REPORT_FILE)
 _LIBRARIES = ("keras_effnet", "keras", "tensorflow", "numpy", "PIL")
 
 
@@ -146,6 +146,6 @@ def write_run(
 
     split, shown = (scores or {"training": _score(classifier, splits.train, "training")}).popitem()
     write_report(
-        folder / "report.html", classifier, shown, split, bad_files, history, details.get("pruning")
+        folder / REPORT_FILE, classifier, shown, split, bad_files, history, details.get("pruning")
     )
     return {"run": str(folder), **record}

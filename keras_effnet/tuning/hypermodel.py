@@ -17,7 +17,7 @@ from keras_effnet.training import finetuning
 from keras_effnet.training.settings import Choices, Settings
 from keras_effnet.tuning.budget import Budget
 from keras_effnet.tuning.scoring import Scoring
-from keras_effnet.tuning.spaces import CompoundSpace, Space, Values, space_of
+from keras_effnet.tuning.spaces import Space, Values, space_of
 from keras_effnet.tuning.strategies import strategy_for
 from keras_effnet.tuning.study import Study, shared_splits
 
@@ -56,10 +56,8 @@ class HyperModel(keras_tuner.HyperModel):
         flip: bool = False,
         seed: int = 0,
     ) -> None:
-        if (space == "compound" or isinstance(space, CompoundSpace)) and "phi" not in (
-            values or {}
-        ):
-            values = {**(values or {}), "phi": 1}  # a stock tuner does the paper's first step
+        if space == "compound":  # a stock tuner does the paper's first step
+            values = {"phi": 1, **(values or {})}
         self.space = space_of(space, values)
         super().__init__(name=self.space.name)
         choices = Choices(batch_size=batch_size, learning_rate=learning_rate, flip=flip, seed=seed)

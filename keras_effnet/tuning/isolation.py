@@ -55,6 +55,8 @@ class Processes:
         failure = None
         with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as child:
             self._children.add(child)
+            if self._is_over:
+                child.kill()
             with suppress(BrokenPipeError):
                 pickle.dump(job, cast(IO[bytes], child.stdin))
             for raw in cast(IO[bytes], child.stdout):

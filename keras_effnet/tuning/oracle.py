@@ -1,7 +1,6 @@
 """Deals trials out through Keras Tuner's oracle, to threads here or to its workers elsewhere."""
 
 import json
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,24 +11,14 @@ from typing import Any
 import keras_tuner
 
 from keras_effnet.architecture.cost import cost
-from keras_effnet.errors import UserError
 from keras_effnet.progress import note
 from keras_effnet.tuning.budget import latency_of
+from keras_effnet.tuning.cluster import is_chief
 from keras_effnet.tuning.record import TRIAL_FILE, Record, Trial
 from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.strategies import Strategy
 
-_CLUSTER = ("KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID")
 _SECONDS_BETWEEN_ASKING = 0.2
-
-
-def tuner_id() -> str | None:
-    """This process's name in a cluster, in which the chief's holds "chief"; else None."""
-    if _CLUSTER[0] not in os.environ:
-        return None
-    if not all(map(os.environ.get, _CLUSTER)):
-        raise UserError(f"A search on several machines needs all of {', '.join(_CLUSTER)}.")
-    return os.environ[_CLUSTER[-1]]
 
 
 class Oracle(keras_tuner.Oracle):
@@ -102,7 +91,7 @@ def run_trials(oracle: Oracle, train: Callable[[int], None], at_once: int) -> No
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         tuner = keras_tuner.engine.base_tuner.BaseTuner(oracle, directory=scratch)
-        if "chief" in (tuner_id() or ""):
+        if is_chief():
             note("Waiting for workers.")
             tuner.search()
             return

@@ -1,7 +1,7 @@
 """A search's folder: what was asked, and every trial so far."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from keras_effnet.errors import UserError
 from keras_effnet.files import replacing
 from keras_effnet.training.checkpoints import require_same_run
 
-SEARCH_FILE, PAGE_FILE, TRIAL_FILE = "search.json", "report.html", "trial.json"
+SEARCH_FILE, TRIAL_FILE = "search.json", "trial.json"
 
 
 @dataclass(kw_only=True)
@@ -48,14 +48,6 @@ class Trial:
     def merit(self) -> tuple[float, float]:
         """Among models of equal cost. Few images make ties, which the loss breaks."""
         return self.accuracy or 0, -(self.loss or 0)
-
-
-def mark_frontier(trials: Sequence[Trial]) -> None:
-    """Finished trials that none beats in accuracy, multiply-adds and latency together."""
-    finished = [trial for trial in trials if trial.status == "finished"]
-    costs = np.array([(-(t.accuracy or 0), t.multiply_adds, t.latency_ms) for t in finished])
-    for trial, own in zip(finished, costs, strict=True):
-        trial.on_frontier = not ((costs <= own).all(axis=1) & (costs < own).any(axis=1)).any()
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -213,6 +213,6 @@ SPACES = {
 
 def space_of(space: str | Space, values: Mapping[str, Any] | None) -> Space:
     if isinstance(space, Space):
-        return type(space)(values) if values else space
+        return type(space)({**space.dimensions, **values}) if values else space
     require_choice("space", space, SPACES)
     return SPACES[space](values)

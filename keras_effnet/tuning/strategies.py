@@ -18,12 +18,16 @@ _MUTATIONS, _MUTATION_TRIES = 6, 300
 
 
 def _shortfall(found: Architecture, family: Architecture) -> float:
-    """A guess at the accuracy lost. Lost blocks weigh as much as channels, for less saved."""
-    return (
-        1.2 * family.blocks[-1].channels / found.blocks[-1].channels
-        + family.framing.size / found.framing.size
-        + len(family.blocks) / len(found.blocks)
+    """A guess at the error. Going beyond the checkpoint gains less than falling short loses."""
+    width, side, depth = (
+        max(ratio, ratio**0.5)
+        for ratio in (
+            family.blocks[-1].channels / found.blocks[-1].channels,
+            family.framing.size / found.framing.size,
+            len(family.blocks) / len(found.blocks),
+        )
     )
+    return 1.2 * width + side + depth
 
 
 @dataclass

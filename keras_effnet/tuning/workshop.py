@@ -22,7 +22,7 @@ from keras_effnet.training import finetuning
 from keras_effnet.training.distillation import TEACHING_MIXUP, RecordedTeacher, Teacher, softened
 from keras_effnet.training.hardware import find_hardware
 from keras_effnet.training.job import Job
-from keras_effnet.training.run_folder import CHECKPOINT_FILE, new_run_folder
+from keras_effnet.training.run_folder import CHECKPOINT_FILE, REPORT_FILE, new_run_folder
 from keras_effnet.tuning.record import TRIAL_FILE, Trial, stored_trials, write_json
 from keras_effnet.tuning.stopping import Hopeless, StopWhenHopeless, clear_leader
 from keras_effnet.tuning.study import Study
@@ -108,7 +108,7 @@ class Workshop:
 
         if parent.class_names == study.splits.class_names:
             return study.weights
-        self._once(out / RECORD_FILE, fine_tune)
+        self._once(out / REPORT_FILE, fine_tune)  # a run's last file
         return str(out)
 
     def _as_pupil(self, parent: Description) -> Study:
