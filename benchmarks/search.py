@@ -54,10 +54,12 @@ class Stock(keras_tuner.HyperModel):
     def build(self, hp):
         size, base = hp.Choice("size", sizes[-2:]), pretrained_b0()
         first = hp.Choice("first_trained", ["stem", "block4a", "block6a"])
-        is_frozen = True
+        is_frozen, trains_norms = True, hp.Boolean("trains_norms")
         for layer in base.layers:
             is_frozen &= not layer.name.startswith(first)
-            layer.trainable = not (is_frozen or isinstance(layer, keras.layers.BatchNormalization))
+            layer.trainable = not is_frozen
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable, layer.momentum = trains_norms and not is_frozen, 0.9
         image = keras.Input((size, size, 3))
         x = base(keras.layers.RandomZoom((-0.4, 0))(image))
         x = keras.layers.Dropout(0.2)(keras.layers.GlobalAveragePooling2D()(x))
@@ -87,11 +89,6 @@ def show(title, rows):
         print(f"{seconds:6.0f} s  picked {picked:.1%}  own {validation:.1%}, {test:.1%}  {values}")
 
 
-rows, untimed, started = [], [], time.time()
-tuner = keras_tuner.RandomSearch(Stock(), "val_accuracy", int(trials), seed=1, directory=out)
-tuner.search(epochs=epochs, verbose=0)
-show("Stock Keras Tuner", rows)
-
 rows, started = [], time.time()
 options = ["--out", out / "ours", "--max-multiply-adds", budget, "--trials", trials, "--json"]
 command = [sys.executable, "-m", "keras_effnet_cli", "search", data, *options]
@@ -101,3 +98,8 @@ for trial in json.loads(subprocess.check_output(command))["trials"]:
         test = json.loads(record.read_bytes())["metrics"]["test"]["accuracy"]
         rows.append((record.stat().st_mtime - started, trial["accuracy"], test, trial["values"]))
 show(f"keras-effnet search, {time.time() - started:.0f} s in all", rows)
+
+rows, untimed, started = [], [], time.time()
+tuner = keras_tuner.RandomSearch(Stock(), "val_accuracy", int(trials), seed=1, directory=out)
+tuner.search(epochs=epochs, verbose=0)
+show("Stock Keras Tuner", rows)

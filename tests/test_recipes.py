@@ -134,3 +134,21 @@ def test_the_small_image_recipe_learns(tmp_path):
             save(picture(colour, (28, 28), index), tmp_path / "data" / name / f"{index}.png")
     recipe("small_images", tmp_path / "data", tmp_path / "run", "--epochs", 20)
     assert ke.evaluate(tmp_path / "run", tmp_path / "data")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "plot", "first_word"),
+    [
+        (
+            "sweep_alpha_rho",
+            ["--weights", "none", "--base-size", 56, "--trials", 1],
+            "alpha-rho",
+            "alpha",
+        ),
+        ("compare_scaling", ["--times", 1], "scaling", "baseline"),
+    ],
+)
+def test_the_experiments_draw_their_plots(name, options, plot, first_word, colours, tmp_path):
+    result = recipe(name, colours, tmp_path, "--epochs", 1, *options)
+    assert [line.split()[0] for line in result.stdout.splitlines()] == [first_word]
+    assert (tmp_path / f"{plot}.png").read_bytes().startswith(b"\x89PNG")

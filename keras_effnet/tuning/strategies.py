@@ -12,7 +12,7 @@ from keras_effnet.tuning.record import Trial
 from keras_effnet.tuning.spaces import ArchitectureSpace, CompoundSpace, Space, Values
 
 # Each trial's share of the family's multiply-adds or, under a budget, of the most that fit.
-_RUNGS = (1, 1 / 4, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1 / 32, 2, 1 / 8, 1 / 2, 1 / 16, 4)
+_RUNGS = (1, 1 / 2, 1 / 4, 1 / 16, 1 / 4, 1 / 8, 2, 1 / 32, 1 / 2, 1 / 8, 1 / 16, 4)
 _RUNGS_IN_BUDGET = (1, 1, 1 / 4, 1 / 2, 1, 1 / 8, 1, 1 / 2)
 _MUTATIONS, _MUTATION_TRIES = 6, 300
 
@@ -72,7 +72,8 @@ class Strategy:
         if not self.budget.limits:
             rungs, top = _RUNGS, cost(replace(family, classes=self.classes)).multiply_adds
         rung = top * rungs[len(trials) % len(rungs)]
-        # The checkpoint's own layers train soonest, and need not wait for the parent.
+        # The checkpoint's own layers need not wait for the parent. Below half of their cost,
+        # a lower resolution alone does far worse than a cut.
         wants_whole = len(trials) < (1 if self.budget.limits else 2)
 
         def rank(candidate: tuple[Values, Architecture, int]) -> tuple[float, bool, float]:
