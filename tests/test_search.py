@@ -94,6 +94,14 @@ def test_test_images_have_no_say_but_any_other_change_is_refused(resumed, colour
     assert statuses(out) == ["finished"] * 2
 
 
+def test_a_search_of_format_1_opens_whole(colours, tmp_path):
+    stored = Path(__file__).with_name("search-format-1.json")
+    shutil.copy(stored, tmp_path / "search.json")
+    result = ke.search(colours, tmp_path, space="mobilenet", values=GRID, weights=None)
+    finished, stopped = json.loads(stored.read_bytes())["trials"]
+    assert result["trials"] == [{**finished, "run": str(tmp_path / "trial-00")}, stopped]
+
+
 def test_mistakes_are_refused_before_any_training(colours, run, tmp_path):
     with pytest.raises(ke.UserError, match="No model fits the budget"):
         ke.search(colours, tmp_path / "out", max_multiply_adds=1000)
