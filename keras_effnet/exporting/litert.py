@@ -47,13 +47,12 @@ class _Writer:
         self.precision, self.quantized = precision, quantized
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
-        self.buffers = [schema.BufferT()]
+        self.buffers: list[Any] = [schema.BufferT()]
         self.codes: dict[tuple[str, int], int] = {}
         self.index_of: dict[str, int] = {}
 
     def tensor(self, name: str, shape: Any, dtype: str, grid: Any = None, axis: int = 0) -> int:
-        tensor = schema.TensorT()
-        tensor.name, tensor.shape = name, np.array(shape, "int32")
+        tensor = schema.TensorT(shape=np.array(shape, "int32"), name=name)
         tensor.type = getattr(schema.TensorType, dtype.upper())
         if grid is not None:
             steps = np.atleast_1d(grid[0]).astype("float32")
