@@ -35,6 +35,7 @@ WAYS = {
     "resolution": {"alpha": 1, "beta": 1, "gamma": 1.4},
     "compound": {"alpha": 1.2, "beta": 1.1, "gamma": 1.15},
 }
+PHIS = np.arange(0, 4.8, 0.05)  # up to ten times the depth, which is a scaling's limit
 
 
 def body_cost(architecture):
@@ -48,7 +49,7 @@ class EqualCosts(ke.Space):
     def architecture(self, values):
         """Rounding bends the formula, so take whichever phi comes nearest to the cost."""
         wanted = values["times"] * body_cost(efficientnet(scaling=BASELINE))
-        steps = (ke.compound_scaling(phi, **WAYS[values["way"]]) for phi in np.arange(0, 6, 0.05))
+        steps = (ke.compound_scaling(phi, **WAYS[values["way"]]) for phi in PHIS)
         scaled = (efficientnet(scaling=BASELINE * step) for step in steps)
         return min(scaled, key=lambda architecture: abs(body_cost(architecture) - wanted))
 

@@ -123,7 +123,7 @@ def test_a_teacher_answers_in_the_datas_classes(names, run):
     splits = load_splits(list_data((images, list(names) * 12)), teacher.architecture.framing)
     settings = default_settings(22, teacher.architecture.at_size(16), pretrained=True)
     crops = tf.constant(splits.train.crops(range(4)), tf.float32)
-    seen, labels = Teacher(teacher, splits, settings)(crops, tf.fill((4, 2), 0.5))
+    seen, labels = Teacher(teacher, splits, settings)(crops, tf.fill((4, 2), 0.5), tf.range(4))
     assert seen.shape == (4, 16, 16, 3)
     assert_allclose(np.sum(labels, axis=1), 1, atol=1e-5)
     assert list(np.argmax(labels, axis=1)) == list(splits.train.labels[:4])
