@@ -27,6 +27,7 @@ import keras_effnet as ke
 from keras_effnet.architecture.families import efficientnet, paper_framing
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
+from keras_effnet.pretrained.loader import RECORD_FILE, read_record
 from keras_effnet.training.settings import default_settings
 
 data, out = Path(sys.argv[1]), Path(sys.argv[2])
@@ -94,9 +95,9 @@ options = ["--out", out / "ours", "--max-multiply-adds", budget, "--trials", tri
 command = [sys.executable, "-m", "keras_effnet_cli", "search", data, *options]
 for trial in json.loads(subprocess.check_output(command))["trials"]:
     if trial["run"]:
-        record = Path(trial["run"], "run.json")
-        test = json.loads(record.read_bytes())["metrics"]["test"]["accuracy"]
-        rows.append((record.stat().st_mtime - started, trial["accuracy"], test, trial["values"]))
+        ended = Path(trial["run"], RECORD_FILE).stat().st_mtime
+        test = read_record(trial["run"])["metrics"]["test"]["accuracy"]
+        rows.append((ended - started, trial["accuracy"], test, trial["values"]))
 show(f"keras-effnet search, {time.time() - started:.0f} s in all", rows)
 
 rows, untimed, started = [], [], time.time()

@@ -134,7 +134,8 @@ def searched(result: Result) -> str:
         shown = {x: v for x, v in trial["values"].items() if len(first) < 5 or v != first[x]}
         return [
             trial["number"],
-            ", ".join(f"{name} {value:.3g}" for name, value in shown.items()),
+            ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+            or "the start; others list their changes",
             "" if trial["accuracy"] is None else f"{trial['accuracy']:.1%}",
             f"{trial['multiply_adds'] / 1e6:.1f}M",
             f"{trial['latency_ms']:.2f} ms",

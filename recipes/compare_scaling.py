@@ -7,7 +7,6 @@ the paper's plot in OUT/scaling.png. docs/experiments.md has ours. If interrupte
 """
 
 import argparse
-import json
 import os
 from pathlib import Path
 from typing import ClassVar
@@ -18,6 +17,7 @@ import numpy as np
 
 import keras_effnet as ke
 from keras_effnet.architecture.families import efficientnet
+from keras_effnet.pretrained.loader import read_record
 from keras_effnet.report.plots import save_lines
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -67,7 +67,7 @@ result = ke.search(
 lines = {way: [] for way in WAYS}
 for trial in sorted(result["trials"], key=lambda trial: trial["values"]["times"]):
     if trial["run"]:
-        run = json.loads(Path(trial["run"], "run.json").read_bytes())
+        run = read_record(trial["run"])
         split, scores = run["metrics"].popitem()  # the test images, if there are any
         way = "baseline" if trial["values"]["times"] == 1 else trial["values"]["way"]
         for line in [lines[way]] if way in lines else lines.values():

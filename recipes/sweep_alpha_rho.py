@@ -7,13 +7,13 @@ OUT/alpha-rho.png. docs/experiments.md has ours. If interrupted, run it again.
 """
 
 import argparse
-import json
 import os
 from pathlib import Path
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import keras_effnet as ke
+from keras_effnet.pretrained.loader import read_record
 from keras_effnet.report.plots import save_lines
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -40,7 +40,7 @@ result = ke.search(
 lines = {}
 for trial in sorted(result["trials"], key=lambda trial: tuple(trial["values"].values())):
     if trial["run"]:
-        run = json.loads(Path(trial["run"], "run.json").read_bytes())
+        run = read_record(trial["run"])
         split, scores = run["metrics"].popitem()  # the test images, if there are any
         name, spent = f"alpha {trial['values']['alpha']:g}", trial["multiply_adds"]
         lines.setdefault(name, []).append((spent, scores["accuracy"]))

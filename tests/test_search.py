@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def test_the_results_describe_ordinary_runs(resumed, colours):
     for trial in result["trials"]:
         record = json.loads(Path(trial["run"], "run.json").read_bytes())
         assert trial["accuracy"] == record["metrics"]["validation"]["accuracy"]
-        assert record["inherited_from"] == "mobilenet-v1-0.25" and record["settings"]["distilled"]
+        assert record["inherited_from"] == "mobilenet-v1-0.25" and record["settings"]["imitation"]
         assert trial["multiply_adds"] == ke.info(trial["run"])["multiply_adds"]
         assert trial["latency_ms"] > 0
     assert ke.evaluate(trial["run"], colours)["accuracy"] == record["metrics"]["test"]["accuracy"]
@@ -151,14 +152,27 @@ def test_a_hopeless_trial_stops_early(colours, tmp_path):
 def test_recorded_labels_are_the_teachers_at_any_size_and_step(colours, run, tmp_path):
     study = Study(shared_splits(list_data(colours), [48]), str(run), Choices(mixup=0.3))
     teacher, splits = read_checkpoint(run), study.at_size(32)
-    settings = study.settings(teacher)
+    settings = replace(study.settings(teacher), imitation=1.0)
     live, _ = finetuning.datasets(splits, settings, teacher=Teacher(teacher, splits, settings))
     RecordedTeacher.record(tmp_path / "labels.npy", live, 3)
-    recorded = RecordedTeacher(tmp_path / "labels.npy", 48)
+    student = replace(teacher, inherited_features=(7, 2, 7))
+    recorded = RecordedTeacher(tmp_path / "labels.npy", student, 48)
     later, _ = finetuning.datasets(study.splits, settings, start=2, teacher=recorded)
     (small, expected), (large, found) = next(iter(live.skip(2))), next(iter(later))
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found, expected.numpy()[:, [0, 1, 2, 10, 5, 10]], 1e-3, 1e-3)
     np.testing.assert_allclose(np.mean(large, (1, 2)), np.mean(small, (1, 2)), atol=2)
+
+
+def test_a_trial_begun_with_other_defaults_starts_again(colours, tmp_path):
+    splits, figures = shared_splits(list_data(colours), [32]), {"multiply_adds": 1, "parameters": 1}
+    for epochs in (1, 2):
+        workshop = Workshop(
+            tmp_path, Study(splits, None, Choices(epochs=epochs)), None, None, False
+        )
+        workshop.train(Trial(number=0, values={}, **figures), mobilenet_v1(0.1, 32 / 224))
+        outcome = tmp_path / "trial-00" / "trial.json"
+        assert len(json.loads(outcome.read_bytes())["curve"]) == epochs
+        outcome.unlink()
 
 
 def test_a_chief_and_two_workers_share_a_search(colours, run, tmp_path):

@@ -41,9 +41,9 @@ def test_the_mobilenet_grid_is_the_papers():
 
 
 def test_eight_efficientnets_reach_from_far_below_b0_to_above_it():
-    shares = [t.multiply_adds / 385_814_752 for t in played(planner("efficientnet"), 8)]
-    assert shares[0] == 1
-    assert min(shares) < 1 / 20 and max(shares) > 1.4
+    costs = [trial.multiply_adds for trial in played(planner("efficientnet"), 8)]
+    assert costs[0] == 385_814_752 and min(costs) < costs[0] / 20
+    assert max(costs) == ke.cost(efficientnet(1).at_size(224)).multiply_adds
 
 
 def test_compound_scales_the_winner_of_its_grid():

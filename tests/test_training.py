@@ -10,8 +10,12 @@ from helpers import COLOURS, TINY, picture, pixels, python, write_classes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_effnet as ke
+from keras_effnet.architecture.families import efficientnet
+from keras_effnet.pretrained.loader import starting_point
+from keras_effnet.training.finetuning import starting_network
 from keras_effnet.training.optimizers import FusedAdamW
 from keras_effnet.training.run_folder import new_run_folder
+from keras_effnet.training.settings import default_settings
 from keras_effnet.training.statistics import refresh_statistics
 
 
@@ -26,6 +30,14 @@ def test_a_run_learns_and_holds_its_files(run, colours):
     assert model.input_shape == (None, 32, 32, 3)
     assert all(layer.trainable for layer in model.layers)
     assert ke.evaluate(run, colours).items() >= record["metrics"]["test"].items()
+
+
+def test_from_scratch_shortcut_blocks_start_by_adding_nothing():
+    start = starting_point(efficientnet(scaling=ke.Scaling(depth=0.5, width=0.1)), None)
+    settings = default_settings(100, start.architecture, pretrained=False)
+    model, blocks = starting_network(start, settings), start.architecture.blocks
+    silent = [not np.any(model.get_layer(f"{b.name}_project_norm").gamma) for b in blocks]
+    assert silent == [block.shortcut for block in blocks] and any(silent)
 
 
 def test_test_images_never_steer_training_and_seeds_repeat(run, colours, tmp_path):

@@ -1,6 +1,5 @@
 """The model and the images that an export starts from."""
 
-import json
 import os
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from keras_effnet.exporting.samples import Samples, choose_samples
 from keras_effnet.exporting.simulation import simulation_of
 from keras_effnet.opening import ModelLike, is_name, open_model, unaltered_checkpoint
 from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE
+from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE, read_record
 
 
 def exportable(model: keras.Model | Checkpoint, job: str = "Export") -> Checkpoint:
@@ -34,8 +33,8 @@ def remembered_data(model: ModelLike) -> str | None:
     if not isinstance(model, str | os.PathLike) or is_name(model):
         return None
     path = Path(model).expanduser()
-    record = (path.parent if path.name == MODEL_FILE else path) / RECORD_FILE
-    data = json.loads(record.read_bytes()).get("data") if record.is_file() else None
+    run = path.parent if path.name == MODEL_FILE else path
+    data = read_record(run).get("data") if (run / RECORD_FILE).is_file() else None
     return data if data and (data.startswith(PREFIX) or Path(data).exists()) else None
 
 

@@ -16,6 +16,8 @@ class Checkpoint:
     weights: Weights
     # The model that the weights were cut from or grown from, if not trained as they are.
     inherited_from: str | None = None
+    # Which of that model's pooled features each of these weights' comes from.
+    inherited_features: tuple[int, ...] = ()
 
     @property
     def architecture(self) -> Architecture:

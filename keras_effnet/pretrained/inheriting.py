@@ -37,7 +37,7 @@ def _resized(array: np.ndarray, length: int, axis: int) -> np.ndarray:
     return np.pad(array, [(0, (length - n) * (a == axis)) for a, n in enumerate(array.shape)])
 
 
-def _unchanging(block: Block, epsilon: float) -> dict[str, list[np.ndarray]]:
+def unchanging(block: Block, epsilon: float) -> dict[str, list[np.ndarray]]:
     """Weights under which an added block passes its input on."""
     ones, zeros, name = np.ones(block.channels), np.zeros(block.channels), block.name
     if block.shortcut:
@@ -114,9 +114,10 @@ class Ancestor:
             kit.weights["logits"] = kit.dense("logits", *self.folded("logits"), kept)
         for block in wanted.blocks:
             if block.name not in matches:
-                kit.weights |= _unchanging(block, own.conventions.epsilon)
+                kit.weights |= unchanging(block, own.conventions.epsilon)
         weights = {x: [a.astype("float32") for a in arrays] for x, arrays in kit.weights.items()}
-        return replace(self.checkpoint.with_architecture(wanted), weights=weights)
+        heir = self.checkpoint.with_architecture(wanted)
+        return replace(heir, weights=weights, inherited_features=tuple(kept.tolist()))
 
 
 class _InheritingKit:

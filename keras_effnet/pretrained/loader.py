@@ -1,10 +1,12 @@
 """Finds the weights that a `weights=` argument names."""
 
+import json
 import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -24,6 +26,10 @@ from keras_effnet.scaling import BASE_SIZE
 PathLike = str | os.PathLike[str]
 MODEL_FILE, RECORD_FILE = "model.keras", "run.json"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
+
+
+def read_record(run: PathLike) -> dict[str, Any]:
+    return json.loads(Path(run, RECORD_FILE).read_bytes())
 
 
 def _download(repository: str) -> Path:
@@ -119,10 +125,9 @@ def starting_point(
     own, may_inherit = checkpoint.architecture, photos or weights == "imagenet"
     if architecture.has_body_of(own) or not (may_inherit and can_inherit(architecture, own)):
         return checkpoint.fitted_to(architecture, str(weights))
-    note(
-        f"{architecture.name} inherits the most important channels and blocks of {own.name}, "
-        "and needs training before its answers mean anything."
-    )
+    note(f"{architecture.name} inherits the most important channels and blocks of {own.name}.")
+    if not photos:
+        note("It needs training before its answers mean anything.")
     framing = architecture.framing
     images = photos(framing) if photos else made_up_photos(min(framing.size, BASE_SIZE))
     return replace(Ancestor(checkpoint, images).heir(architecture), inherited_from=own.name)

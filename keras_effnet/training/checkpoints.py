@@ -27,6 +27,10 @@ SECONDS_BETWEEN_SAVES = 60.0
 _MOST_SAVING_SHARE = 0.02
 
 
+class OtherRun(UserError):
+    """The run in a folder has other data or settings."""
+
+
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -52,7 +56,7 @@ def require_same_run(stored: Mapping[str, Any], identity: Mapping[str, Any], whe
     if data_changes := [name for name in changed if name in phrases]:
         changed = data_changes[:1]  # the defaults follow from the data
     differences = (phrases.get(n, f"{n} was {before[n]} and is now {now[n]}") for n in changed)
-    raise UserError(
+    raise OtherRun(
         f"Cannot resume {where}: {'; '.join(differences)}. Give the same data and options as "
         "before, or choose another --out."
     )

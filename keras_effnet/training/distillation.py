@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import softmax
 
 from keras_effnet.architecture.builder import build
 from keras_effnet.data.example import Example
@@ -23,6 +22,8 @@ from keras_effnet.training.settings import Settings, training_size
 _TEMPERATURE, _LABEL_SHARE = 2.0, 0.2
 # Blends show more of the teacher's function than the training images alone.
 TEACHING_MIXUP = 0.3
+# A teacher's features hold far more than its answers to a few classes (Romero et al., FitNets).
+IMITATION = 10.0
 
 
 def softened(student: Checkpoint) -> Checkpoint:
@@ -32,7 +33,10 @@ def softened(student: Checkpoint) -> Checkpoint:
 
 
 class Teacher:
-    """Sees the very crops that its student does, at its own `size`."""
+    """Sees the very crops that its student does, at its own `size`.
+
+    For `settings` with imitation, its pooled features follow each label.
+    """
 
     def __init__(self, checkpoint: Checkpoint, splits: Splits, settings: Settings) -> None:
         names, self._settings = splits.class_names, settings
@@ -60,14 +64,15 @@ class Teacher:
             for a in model.get_layer("logits").get_weights()
         ]
 
-    def _answers(self, images: np.ndarray) -> np.ndarray:
-        kernel, bias = self._head
-        return softmax((self._features(images) @ kernel + bias) / _TEMPERATURE, axis=1)
-
     def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
         """From a batch at the teacher's size to the student's, with soft labels."""
-        answers = tf.numpy_function(self._answers, [images], tf.float32, stateful=False)
-        labels = _LABEL_SHARE * labels + (1 - _LABEL_SHARE) * tf.ensure_shape(answers, labels.shape)
+        kernel, bias = self._head
+        features = tf.numpy_function(self._features, [images], tf.float32, stateful=False)
+        features.set_shape((labels.shape[0], len(kernel)))
+        answers = tf.nn.softmax((features @ kernel + bias) / _TEMPERATURE)
+        labels = _LABEL_SHARE * labels + (1 - _LABEL_SHARE) * answers
+        if self._settings.imitation:
+            labels = tf.concat([labels, features], axis=1)
         size = self._settings.augmentation.size
         if size != self.size:
             images = tf.image.resize(images, (size, size))
@@ -75,15 +80,17 @@ class Teacher:
 
 
 class RecordedTeacher:
-    """A `Teacher`'s labels, one row for each position in the stream of training images.
+    """A `Teacher`'s labels and features, a row for each place in the stream of training images.
 
     Crops and blends follow from the seed and the position, so one recording teaches students
     of any size that have the same seed, batch size and mixing.
     """
 
-    def __init__(self, path: Path, size: int) -> None:
-        batches = np.load(path, mmap_mode="r")
+    def __init__(self, path: Path, student: Checkpoint, size: int) -> None:
+        batches, classes = np.load(path, mmap_mode="r"), student.architecture.classes
         self._rows, self.size = batches.reshape(-1, batches.shape[-1]), size
+        self._columns = np.r_[:classes, classes + np.array(student.inherited_features, int)]
+        self.steps = len(batches)
 
     @staticmethod
     def record(path: Path, batches: tf.data.Dataset, steps: int) -> None:
@@ -97,8 +104,8 @@ class RecordedTeacher:
 
     def _labels(self, positions: np.ndarray) -> np.ndarray:
         # Prefetching reads past the last step.
-        return self._rows.take(positions, axis=0, mode="clip").astype("float32")
+        return self._rows.take(positions, axis=0, mode="clip")[:, self._columns].astype("float32")
 
     def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
         recorded = tf.numpy_function(self._labels, [positions], tf.float32, stateful=False)
-        return images, tf.ensure_shape(recorded, labels.shape)
+        return images, tf.ensure_shape(recorded, (labels.shape[0], len(self._columns)))

@@ -11,6 +11,8 @@ from keras_effnet.architecture.builder import build, describe, weights_by_layer
 from keras_effnet.architecture.network import stage_number
 from keras_effnet.data.pipeline import WHOLE, Shard, evaluation_batches, training_batches
 from keras_effnet.data.splits import Splits
+from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.pretrained.inheriting import unchanging
 from keras_effnet.training.calibration import calibrate, rare_class_offsets
 from keras_effnet.training.distillation import RecordedTeacher, Teacher
 from keras_effnet.training.hardware import distributed
@@ -22,6 +24,19 @@ from keras_effnet.training.statistics import refresh_statistics
 _STATISTICS_BATCHES, _STATISTICS_BATCH_SIZE = 16, 32
 # Quick enough to follow a short run, so that each epoch's validation score is honest.
 _SHORT_RUN_MOMENTUM = 0.9
+
+
+def starting_network(
+    start: Checkpoint, settings: Settings, dtype: str | None = None
+) -> keras.Model:
+    """For any input size, since training crops may be smaller than evaluation's."""
+    weights, architecture = dict(start.weights), start.architecture
+    for block in architecture.blocks:
+        if block.shortcut and settings.silent_branches:  # Goyal et al., arXiv 1706.02677
+            weights = unchanging(block, architecture.conventions.epsilon) | weights
+    return build(
+        start.description, weights, input_shape=(None, None, 3), dtype=dtype, seed=settings.seed
+    )
 
 
 def _freeze(model: keras.Model, settings: Settings) -> None:

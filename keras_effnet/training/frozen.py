@@ -10,10 +10,16 @@ from keras_effnet.exporting.runners import Runner
 from keras_effnet.exporting.twin import body_runner, can_fold, checkpoint_of
 
 
-def split_at_frozen(model: keras.Model) -> tuple[Runner | None, keras.Model]:
-    """The frozen blocks folded into LiteRT, if they can be, and a model of the layers after."""
+def split_at_frozen(
+    model: keras.Model, whole: keras.Model | None = None
+) -> tuple[Runner | None, keras.Model]:
+    """The frozen blocks folded into LiteRT, if they can be, and a model of the layers after.
+
+    That model has the outputs of `whole`, which shares `model`'s layers.
+    """
+    whole = whole or model
     if not can_fold(model):
-        return None, model
+        return None, whole
     checkpoint = checkpoint_of(model)
     blocks = checkpoint.architecture.blocks
     first_learner = next(layer for layer in model.layers if layer.trainable_weights)
@@ -21,7 +27,7 @@ def split_at_frozen(model: keras.Model) -> tuple[Runner | None, keras.Model]:
     names = ["stem", *(block.name for block in blocks)]
     count = names.index(owner) - 1 if owner in names else len(blocks)
     if count < 1:
-        return None, model
+        return None, whole
     front = replace(checkpoint.architecture, blocks=blocks[:count], head=0)
     cut = model.get_layer(output_layer(front)).output
     folded, plain = body_runner(checkpoint.with_architecture(front)), keras.Model(model.input, cut)
@@ -29,4 +35,4 @@ def split_at_frozen(model: keras.Model) -> tuple[Runner | None, keras.Model]:
     def run(images: np.ndarray) -> np.ndarray:
         return folded(images) if images.shape[1] == images.shape[2] else plain(images).numpy()
 
-    return run, keras.Model(cut, model.output)
+    return run, keras.Model(cut, whole.output)

@@ -1,7 +1,6 @@
 """`Job`: all that surrounds one `fit`, from starting weights to a finished run folder."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -11,11 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_effnet.architecture.builder import build
 from keras_effnet.data.splits import Splits
 from keras_effnet.errors import UserError
 from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pretrained.loader import RECORD_FILE
+from keras_effnet.pretrained.loader import RECORD_FILE, read_record
 from keras_effnet.progress import note
 from keras_effnet.training import finetuning
 from keras_effnet.training.callbacks import Progress
@@ -79,7 +77,7 @@ class Job:
         }
         self._record = None
         if (folder / RECORD_FILE).exists() and not (folder / CHECKPOINT_FILE).exists():
-            self._record = json.loads((folder / RECORD_FILE).read_bytes())
+            self._record = read_record(folder)
             require_same_run(self._record, identity, destination(folder))
         note(
             f"Training {architecture.name} at {architecture.framing.size} pixels on "
@@ -88,18 +86,13 @@ class Job:
         )
 
         with hardware.strategy.scope():
-            network = build(
-                start.description,
-                start.weights,
-                input_shape=(None, None, 3),  # training crops may be smaller than evaluation's
-                dtype=hardware.policy,
-                seed=settings.seed,
-            )
+            network = finetuning.starting_network(start, settings, hardware.policy)
         finetuning.prepare(network, splits, settings)
         self.model = Trainer(
             network,
             accumulation=settings.accumulation,
             average=settings.average,
+            imitation=settings.imitation,
             xla=hardware.xla,
             steps_per_execution=hardware.steps_per_execution,
         )

@@ -33,6 +33,7 @@ class Settings:
     follows a cosine unless there is a `staircase`. `average` is the decay of a weight average.
     A `calibrated` model gets fresh statistics, its best crop and a temperature at the end.
     With `probe`, a pretrained model's classifier starts from a linear probe.
+    `imitation` is `Trainer`'s. With `silent_branches`, shortcut blocks start by adding nothing.
     """
 
     epochs: int
@@ -56,6 +57,8 @@ class Settings:
     calibrated: bool = True
     probe: bool = True
     distilled: bool = False
+    imitation: float = 0.0
+    silent_branches: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +180,7 @@ def default_settings(
         # They have 4% of the weights, and their gradients take 12% of a step.
         frozen_depthwise=frozen_statistics and frozen_stages > 0,
         pretrained=pretrained,
+        silent_branches=not pretrained,
         accumulation=choices.accumulation,
         seed=choices.seed,
     )

@@ -21,17 +21,28 @@ def _totals(losses: Tensor, labels: Tensor, scores: Tensor) -> Tensor:
     return tf.reduce_sum(tf.stack([losses, right, tf.ones_like(right)]) * real, axis=1)
 
 
+def _relative_distances(found: Tensor, wanted: Tensor) -> Tensor:
+    return tf.reduce_sum((found - wanted) ** 2, 1) / (tf.reduce_sum(wanted**2, 1) + 1e-6)
+
+
 class Steps:
     """Runs `learner` with the optimiser and loss of the compiled `model` that it is part of.
 
     The layers change no variable themselves. Their random draws follow from the step, and their
     batch-norm statistics are averaged over a batch's parts, so two devices give the update that
-    one does with `accumulation` 2.
+    one does with `accumulation` 2. With `imitation`, `learner` also returns its pooled features.
     """
 
     def __init__(
-        self, model: keras.Model, learner: keras.Model, accumulation: int, average: float, xla: bool
+        self,
+        model: keras.Model,
+        learner: keras.Model,
+        accumulation: int,
+        average: float,
+        xla: bool,
+        imitation: float,
     ) -> None:
+        self._imitation = imitation
         self.strategy, self.optimizer = model.distribute_strategy, model.optimizer
         self._learner, self._accumulation, self._decay = learner, accumulation, average
         loss = keras.losses.get(model.loss)
@@ -58,8 +69,12 @@ class Steps:
         """One part's share of the gradients and of the new statistics, and its totals."""
         seeds = [(v, tf.stack([tf.constant(seed, tf.int64), draw])) for v, seed in self._seeds]
         with tf.GradientTape() as tape, keras.StatelessScope(seeds, collect_losses=True) as scope:
-            scores = self._learner(x, training=True)
-            losses = self._losses(labels, scores) + sum(self._learner.losses)
+            scores, penalty = self._learner(x, training=True), 0.0
+            if self._imitation:
+                scores, features = scores
+                labels, taught = tf.split(labels, [scores.shape[1], features.shape[1]], axis=1)
+                penalty = self._imitation * _relative_distances(features, taught)
+            losses = self._losses(labels, scores) + penalty + sum(self._learner.losses)
             share = self.optimizer.scale_loss(tf.reduce_mean(losses) / parts)
         return [
             tape.gradient(share, self._trainable, unconnected_gradients="zero"),
@@ -106,7 +121,7 @@ class Steps:
 
     def _test(self, x: Tensor, labels: Tensor) -> Tensor:
         with keras.StatelessScope(list(zip(self.averaged, self.averages, strict=True))):
-            scores = self._learner(x, training=False)
+            scores = tf.nest.flatten(self._learner(x, training=False))[0]
         return _totals(self._losses(labels, scores), labels, scores)
 
     def test(self, batch: Any) -> Tensor:

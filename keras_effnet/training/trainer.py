@@ -30,6 +30,8 @@ class Trainer(keras.Model):
             It is what gets validated, and `adopt_average` puts it into the model.
         xla: Whether to compile the forward and backward passes.
         steps_per_execution: Steps to run between returns to Python, given `steps_per_epoch`.
+        imitation: If not 0, each training label is followed by a teacher's features, and this
+            weighs their relative squared distance from the output of the `pool` layer.
     """
 
     steps_per_execution: int
@@ -44,6 +46,7 @@ class Trainer(keras.Model):
         average: float = 0.0,
         xla: bool = False,
         steps_per_execution: int = 1,
+        imitation: float = 0.0,
     ) -> None:
         super().__init__()
         if getattr(model, "optimizer", None) is None:
@@ -51,9 +54,11 @@ class Trainer(keras.Model):
         require_whole("accumulation", accumulation, 1, 65_536)
         require_number("average", average, 0, 1)
         self.model = model
-        can_split = steps_per_execution == 1
-        self._front, learner = split_at_frozen(model) if can_split else (None, model)
-        self.steps = Steps(model, learner, accumulation, average, xla)
+        whole, can_split = model, steps_per_execution == 1
+        if imitation:
+            whole = keras.Model(model.input, [model.output, model.get_layer("pool").output])
+        self._front, learner = split_at_frozen(model, whole) if can_split else (None, whole)
+        self.steps = Steps(model, learner, accumulation, average, xla, imitation)
         self.compile(None, steps_per_execution=steps_per_execution, jit_compile=False)
         self.built = True
         # The steps taken, and this epoch's totals. A resumed run sets both.

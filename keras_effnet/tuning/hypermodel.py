@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_effnet.architecture.builder import build
 from keras_effnet.data.sources import Data, list_data
 from keras_effnet.data.splits import Splits, training_classes
 from keras_effnet.errors import UserError
@@ -86,10 +85,9 @@ class HyperModel(keras_tuner.HyperModel):
             return keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
         splits = study.at_size(architecture.framing.size)
         start = study.start(architecture, splits)
-        self._prepared = splits, study.settings(start)
-        return build(
-            start.description, start.weights, input_shape=(None, None, 3), seed=study.choices.seed
-        )
+        settings = study.settings(start)
+        self._prepared = splits, settings
+        return finetuning.starting_network(start, settings)
 
     def fit(
         self,

@@ -1,37 +1,40 @@
 """The training that a search does: once for the parent, and then for each trial."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from filelock import FileLock
 
-from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Architecture, Description
 from keras_effnet.data.splits import Splits
 from keras_effnet.errors import UserError
 from keras_effnet.machine import peak_memory_mb
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.inheriting import can_inherit
-from keras_effnet.pretrained.loader import RECORD_FILE, read_checkpoint, starting_point
+from keras_effnet.pretrained.loader import read_checkpoint, read_record, starting_point
 from keras_effnet.progress import note
 from keras_effnet.training import finetuning
-from keras_effnet.training.distillation import TEACHING_MIXUP, RecordedTeacher, Teacher, softened
+from keras_effnet.training.checkpoints import OtherRun
+from keras_effnet.training.distillation import (
+    IMITATION,
+    TEACHING_MIXUP,
+    RecordedTeacher,
+    Teacher,
+    softened,
+)
 from keras_effnet.training.hardware import find_hardware
 from keras_effnet.training.job import Job
-from keras_effnet.training.run_folder import CHECKPOINT_FILE, REPORT_FILE, new_run_folder
+from keras_effnet.training.run_folder import CHECKPOINT_FILE, REPORT_FILE, RUN_FILES, new_run_folder
+from keras_effnet.tuning.pupils import is_pupil, pupil_epochs, pupil_settings
 from keras_effnet.tuning.record import TRIAL_FILE, Trial, stored_trials, write_json
 from keras_effnet.tuning.stopping import Hopeless, StopWhenHopeless, clear_leader
 from keras_effnet.tuning.study import Study
 
-PARENT_FOLDER, LABELS_FILE = "parent", "teacher-labels.npy"
-# A model with more than this many times the parent's parameters has little to learn from it.
-_LARGEST_PUPIL = 1.5
-# One that keeps this share still computes much as the parent does, which a high rate would undo.
-_LIGHT_CUT = 0.4
+PARENT_FOLDER, LABELS_FILE = "parent", "teacher.npy"
 
 
 def parent_of(family: Architecture, weights: str | None) -> Description | None:
@@ -61,32 +64,28 @@ class Workshop:
     parent: Description | None
     stop_early: bool
 
-    def _share(self, architecture: Architecture) -> float:
-        """Of the parent's parameters, leaving out the classifiers."""
-        bodies = (architecture, self.parent.architecture if self.parent else architecture)
-        own, whole = (cost(replace(body, classes=0)).parameters for body in bodies)
-        return own / whole
-
     def _job(self, folder: Path, study: Study, start: Checkpoint, splits: Splits) -> Job:
         """On one device, whose batches are those that the teacher saw."""
         hardware = replace(find_hardware(), strategy=tf.distribute.get_strategy())
         settings, teacher = study.settings(start), None
-        if study is not self.study:  # a pupil's
-            if self._share(start.architecture) > _LIGHT_CUT:
-                gentle = study.settings(replace(start, inherited_from=None))
-                settings = replace(
-                    settings,
-                    learning_rate=gentle.learning_rate,
-                    frozen_statistics=gentle.frozen_statistics,
-                )
+        if self.parent and study is not self.study:  # a pupil's
+            teacher = RecordedTeacher(self.folder / LABELS_FILE, start, settings.augmentation.size)
+            settings = pupil_settings(study, start, self.parent.architecture, teacher.steps)
             start = softened(start)
-            teacher = RecordedTeacher(self.folder / LABELS_FILE, settings.augmentation.size)
         origin = {
             "data": self.data,
             "weights": self.study.weights,
             "inherited_from": start.inherited_from,
         }
-        return Job(folder, start, splits, settings, hardware, origin=origin, teacher=teacher)
+        job = partial(
+            Job, folder, start, splits, settings, hardware, origin=origin, teacher=teacher
+        )
+        try:
+            return job()
+        except OtherRun:  # the search is the same, so another release's defaults began this run
+            for name in (CHECKPOINT_FILE, *RUN_FILES):
+                (folder / name).unlink(missing_ok=True)
+            return job()
 
     def _once(self, result: Path, make: Callable[[], None]) -> None:
         """The first trial to need `result` makes it, and the others wait."""
@@ -119,17 +118,17 @@ class Workshop:
             note("Recording the parent's answers, for all trials to learn from.")
             splits = study.at_size(parent.architecture.framing.size)
             teacher = study.start(parent.architecture, splits)
-            settings = study.settings(replace(teacher, inherited_from=teacher.architecture.name))
+            settings = replace(study.settings(teacher), imitation=IMITATION)
             live = Teacher(teacher, splits, settings)
             batches, _ = finetuning.datasets(splits, settings, teacher=live)
-            steps = settings.epochs * settings.steps_per_epoch
+            steps = (choices.epochs or pupil_epochs(settings.epochs)) * settings.steps_per_epoch
             RecordedTeacher.record(self.folder / LABELS_FILE, batches, steps)
 
         self._once(self.folder / LABELS_FILE, record)
         return study
 
     def _finished(self, run: str) -> dict[str, Any]:
-        record = json.loads((self.folder / run / RECORD_FILE).read_bytes())
+        record = read_record(self.folder / run)
         return {
             "status": "finished",
             "run": run,
@@ -142,10 +141,13 @@ class Workshop:
         study, size = self.study, architecture.framing.size
         if parent := self.parent:
             own = parent.architecture
-            if not architecture.has_body_of(own):
-                if self._share(architecture) < _LARGEST_PUPIL:
-                    study = self._as_pupil(parent)
-            elif size == own.framing.size and self._tuned(parent) != study.weights:
+            if is_pupil(architecture, own):
+                study = self._as_pupil(parent)
+            elif (
+                architecture.has_body_of(own)
+                and size == own.framing.size
+                and self._tuned(parent) != study.weights
+            ):
                 return self._finished(PARENT_FOLDER)
 
         def leader(epochs: int) -> Trial | None:
