@@ -74,7 +74,8 @@ def test_the_results_describe_ordinary_runs(resumed, colours):
     for trial in result["trials"]:
         record = json.loads(Path(trial["run"], "run.json").read_bytes())
         assert trial["accuracy"] == record["metrics"]["validation"]["accuracy"]
-        assert record["inherited_from"] == "mobilenet-v1-0.25" and record["settings"]["imitation"]
+        assert record["inherited_from"] == "mobilenet-v1-0.25" and record["settings"]["distilled"]
+        assert bool(record["settings"]["imitation"]) == (trial["values"]["alpha"] == 0.2)
         assert trial["multiply_adds"] == ke.info(trial["run"])["multiply_adds"]
         assert trial["latency_ms"] > 0
     assert ke.evaluate(trial["run"], colours)["accuracy"] == record["metrics"]["test"]["accuracy"]
@@ -156,7 +157,8 @@ def test_recorded_labels_are_the_teachers_at_any_size_and_step(colours, run, tmp
     live, _ = finetuning.datasets(splits, settings, teacher=Teacher(teacher, splits, settings))
     RecordedTeacher.record(tmp_path / "labels.npy", live, 3)
     student = replace(teacher, inherited_features=(7, 2, 7))
-    recorded = RecordedTeacher(tmp_path / "labels.npy", student, 48)
+    larger = replace(settings, augmentation=replace(settings.augmentation, size=48))
+    recorded = RecordedTeacher(tmp_path / "labels.npy", student, larger)
     later, _ = finetuning.datasets(study.splits, settings, start=2, teacher=recorded)
     (small, expected), (large, found) = next(iter(live.skip(2))), next(iter(later))
     np.testing.assert_allclose(found, expected.numpy()[:, [0, 1, 2, 10, 5, 10]], 1e-3, 1e-3)

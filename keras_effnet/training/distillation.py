@@ -86,11 +86,15 @@ class RecordedTeacher:
     of any size that have the same seed, batch size and mixing.
     """
 
-    def __init__(self, path: Path, student: Checkpoint, size: int) -> None:
+    def __init__(self, path: Path, student: Checkpoint, settings: Settings) -> None:
         batches, classes = np.load(path, mmap_mode="r"), student.architecture.classes
-        self._rows, self.size = batches.reshape(-1, batches.shape[-1]), size
-        self._columns = np.r_[:classes, classes + np.array(student.inherited_features, int)]
-        self.steps = len(batches)
+        self._rows, self.size = batches.reshape(-1, batches.shape[-1]), settings.augmentation.size
+        features = student.inherited_features if settings.imitation else ()
+        self._columns = np.r_[:classes, classes + np.array(features, int)]
+
+    @staticmethod
+    def steps(path: Path) -> int:
+        return len(np.load(path, mmap_mode="r"))
 
     @staticmethod
     def record(path: Path, batches: tf.data.Dataset, steps: int) -> None:

@@ -49,6 +49,7 @@ class Processes:
             "KERAS_BACKEND": "tensorflow",
             "TF_CONFIG": "",
             "TQDM_DISABLE": "1",
+            "OPENBLAS_NUM_THREADS": "1",  # its threads spin, ten times slower, on shared cores
         }
         command = [sys.executable, "-P", "-u", "-X", "utf8", "-m", __name__]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}

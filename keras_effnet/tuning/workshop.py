@@ -69,9 +69,9 @@ class Workshop:
         hardware = replace(find_hardware(), strategy=tf.distribute.get_strategy())
         settings, teacher = study.settings(start), None
         if self.parent and study is not self.study:  # a pupil's
-            teacher = RecordedTeacher(self.folder / LABELS_FILE, start, settings.augmentation.size)
-            settings = pupil_settings(study, start, self.parent.architecture, teacher.steps)
-            start = softened(start)
+            path, parent = self.folder / LABELS_FILE, self.parent.architecture
+            settings = pupil_settings(study, start, parent, RecordedTeacher.steps(path))
+            start, teacher = softened(start), RecordedTeacher(path, start, settings)
         origin = {
             "data": self.data,
             "weights": self.study.weights,
