@@ -12,7 +12,7 @@ from keras_effnet.tuning.study import Study
 # A model with more than this many times the parent's parameters has little to learn from it.
 _LARGEST_PUPIL = 1.5
 # One that keeps this share still computes much as the parent does, which a high rate would undo.
-# A smaller one cannot match the parent's features, and learns its classes worse by trying.
+# A smaller one cannot match the parent's features, and may learn its classes worse by trying.
 _LIGHT_CUT = 0.4
 # Above this share, its first stages need no repair. Freezing them saves two fifths of the time.
 _SOUND_FRONT = 0.5
