@@ -44,6 +44,7 @@ class Processes:
     def run(self, job: Callable[[], Any], title: str) -> None:
         """Call a picklable `job`, and pass its notes on under `title`."""
         environment = {
+            "TF_CPP_MIN_LOG_LEVEL": "3",
             **os.environ,
             "PYTHONPATH": os.pathsep.join(sys.path),
             "KERAS_BACKEND": "tensorflow",
