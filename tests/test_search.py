@@ -161,7 +161,8 @@ def test_recorded_labels_are_the_teachers_at_any_size_and_step(colours, run, tmp
     recorded = RecordedTeacher(tmp_path / "labels.npy", student, larger)
     later, _ = finetuning.datasets(study.splits, settings, start=2, teacher=recorded)
     (small, expected), (large, found) = next(iter(live.skip(2))), next(iter(later))
-    np.testing.assert_allclose(found, expected.numpy()[:, [0, 1, 2, 10, 5, 10]], 1e-3, 1e-3)
+    np.testing.assert_allclose(found[:, :3], expected[:, :3], atol=1e-3)
+    np.testing.assert_allclose(found[:, 3:], expected.numpy()[:, [10, 5, 10]], 1e-3, 1e-3)
     np.testing.assert_allclose(np.mean(large, (1, 2)), np.mean(small, (1, 2)), atol=2)
 
 
