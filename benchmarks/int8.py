@@ -18,13 +18,14 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_quantizer import quantizer, recipe
 
+from keras_effnet.exporting.comparison import Comparison
 from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.litert import to_litert
 from keras_effnet.exporting.quantizing import Quantizer
 from keras_effnet.exporting.runners import DEFAULT_THREADS, Runner
 from keras_effnet.exporting.source import exportable, require_samples, samples_for
 from keras_effnet.exporting.stock import stock_model
-from keras_effnet.exporting.verification import Comparison, answers, latencies
+from keras_effnet.exporting.verification import answers, latencies
 from keras_effnet.opening import open_model
 
 checkpoint = exportable(open_model(sys.argv[1]))

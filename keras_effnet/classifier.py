@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -17,14 +17,17 @@ from keras_effnet.architecture.cost import Cost, cost
 from keras_effnet.architecture.description import Description, Framing
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.example import Example
+from keras_effnet.data.fingerprints import Fingerprints
 from keras_effnet.data.reader import BadFile, read_each
+from keras_effnet.data.store import as_picture
 from keras_effnet.errors import UserError
+from keras_effnet.exporting.checking import Altered
 from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.litert import to_litert
 from keras_effnet.exporting.runners import Runner, litert_runner, open_exported, parallel_runner
 from keras_effnet.exporting.simulation import simulated_layer
 from keras_effnet.layers.cpu import is_only_device
-from keras_effnet.opening import ModelLike, is_name, open_model, unaltered_checkpoint
+from keras_effnet.opening import ModelLike, classifier_checkpoint, is_name, open_model
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.loader import MODEL_FILE
 
@@ -68,11 +71,20 @@ class Classifier:
             crops = np.stack([centre_crop(pixels, self.framing.size) for _, pixels in batch])
             yield from map(Answer, (example for example, _ in batch), crops, self.run(crops))
 
-    def classify(self, examples: Sequence[Example], bad_files: list[BadFile]) -> Iterator[Answer]:
-        """An answer for each readable example; the others go to `bad_files`."""
-        yield from self.classify_pixels(
-            read_each(examples, self.framing, lambda e, p, _: (e, p), bad_files, "Classifying")
-        )
+    def classify(
+        self,
+        examples: Sequence[Example],
+        bad_files: list[BadFile],
+        skipped: Fingerprints | None = None,
+    ) -> Iterator[Answer]:
+        """An answer for each example that is not `skipped`. Unreadable ones go to `bad_files`."""
+
+        def wanted(example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Any:
+            is_skipped = skipped and as_picture(self.framing, example, pixels, size) in skipped
+            return None if is_skipped else (example, pixels)
+
+        pictures = read_each(examples, self.framing, wanted, bad_files, "Classifying")
+        yield from self.classify_pixels(filter(None, pictures))
         if len(bad_files) == len(examples):
             raise UserError(f"No image could be read; {bad_files[0].path}: {bad_files[0].reason}.")
 
@@ -84,15 +96,16 @@ def keras_inputs(model: keras.Model, crops: np.ndarray) -> np.ndarray:
 
 
 def keras_runner(model: keras.Model) -> Runner:
-    """Runs a Keras model as it is, adding a softmax if it ends in logits."""
+    """Runs a Keras model as it is, adding a softmax unless it gives probabilities."""
     last = model
     while isinstance(last, keras.Model):
         last = last.layers[-1]
-    gives_logits = getattr(last, "activation", None) is keras.activations.linear
+    ends_in_sigmoid = getattr(last, "activation", None) is keras.activations.sigmoid
 
     def run(crops: np.ndarray) -> np.ndarray:
         scores = np.asarray(model.predict_on_batch(keras_inputs(model, crops)), "float32")
-        return softmax(scores, axis=1) if gives_logits else scores
+        sum_to_one = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2)
+        return scores if sum_to_one or ends_in_sigmoid else softmax(scores, axis=1)
 
     return run
 
@@ -109,6 +122,11 @@ def _from_checkpoint(checkpoint: Checkpoint, model: keras.Model | None = None) -
 
 def _from_altered(model: keras.Model) -> Classifier:
     description = describe(model)
+    if not hasattr(model, "inputs"):
+        raise UserError(
+            f"The model {model.name!r} does not say what it takes. Call it on a keras.Input, and "
+            "give keras.Model(that input, its output)."
+        )
     _, height, width, channels = model.inputs[0].shape
     outputs = [output.shape for output in model.outputs]
     if len(outputs) != 1 or len(outputs[0]) != 2 or model.layers[-1].name == "features":
@@ -136,9 +154,10 @@ def _open(model: ModelLike) -> Classifier:
     description = describe(opened)
     if layer := simulated_layer(opened):
         return Classifier(description, litert_runner(to_litert(layer.quantized())))
-    if checkpoint := unaltered_checkpoint(opened):
-        return _from_checkpoint(checkpoint, opened)
-    return _from_altered(opened)
+    try:
+        return _from_checkpoint(classifier_checkpoint(opened), opened)
+    except Altered:
+        return _from_altered(opened)
 
 
 @lru_cache(maxsize=1)

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A bad argument or file. The command prints its message without a traceback."""
 
 
+class StorageError(UserError):
+    """A drive failed or is full, or a file changed while in use. The same call may work later."""
+
+
 def require_number(name: str, value: object, low: float, high: float) -> None:
     """Refuse anything but a number from `low` to `high`, NaN included."""
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:

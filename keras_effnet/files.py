@@ -1,14 +1,24 @@
-"""Writing that never leaves half a file."""
+"""Writing that never leaves half a file, and never replaces one that is the user's."""
 
+import errno
+import io
+import json
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from keras_effnet.errors import UserError
+from keras_effnet.errors import StorageError, UserError
 
 PARTIAL_PREFIX = ".partial-"
+# What reading a damaged zip may raise.
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
 
 
 def output_path(name: str | os.PathLike[str], suffix: str) -> Path:
@@ -19,21 +29,91 @@ def output_path(name: str | os.PathLike[str], suffix: str) -> Path:
     return path
 
 
+def require_replaceable(path: Path, command: str, wrote: Callable[[Path], bool]) -> None:
+    """The rule for every output: it is new or empty, or `command` `wrote` it earlier."""
+    if not path.exists():
+        return
+    is_empty = not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
+    if not (is_empty or wrote(path)):
+        raise UserError(
+            f"{path} exists and is not an earlier {command} output, or was changed since. "
+            "Choose another name, or delete it."
+        )
+
+
+@contextmanager
+def writing_in(folder: object) -> Iterator[None]:
+    """Name `folder` if its disk is full. Each library has its own error class for that."""
+    try:
+        yield
+    except Exception as error:
+        reason = next((text for text in _FULL if text in str(error)), None)
+        if reason is None or isinstance(error, UserError):
+            raise
+        raise StorageError(
+            f"Could not write in {folder}: {reason}. Free some space there, then run the "
+            "command again (train and prune go on with --resume)."
+        ) from error
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A path to write to, which takes `target`'s place only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=PARTIAL_PREFIX) as scratch:
-        draft = Path(scratch) / target.name
-        yield draft
-        if draft.is_file():  # on the disk first, or a power cut could leave the target empty
-            with draft.open("r+b") as file:
-                os.fsync(file)
-        elif target.exists():  # a folder cannot be replaced in one step
-            target.rename(draft.with_name(f"{draft.name}.earlier"))
-        draft.replace(target)
+    with writing_in(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=PARTIAL_PREFIX) as scratch:
+            draft = Path(scratch) / target.name
+            yield draft
+            if draft.is_file():  # on the disk first, or a power cut could leave the target empty
+                with draft.open("r+b") as file:
+                    os.fsync(file)
+            elif target.exists():  # a folder cannot be replaced in one step
+                target.rename(draft.with_suffix(".earlier"))
+            draft.replace(target)
+
+
+@contextmanager
+def parsing(path: object, advice: str) -> Iterator[None]:
+    """Within this, content of the wrong form means that the file `path` is damaged."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise UserError(f"{path} is damaged. {advice}") from error
+
+
+def read_json(path: Path, advice: str) -> dict[str, Any]:
+    with parsing(path, advice):
+        return {**json.loads(path.read_bytes())}
+
+
+def zip_member(path: Path, name: str) -> str | None:
+    """The text of `name` in a zip. None if there is no such zip or member, or either is damaged."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
+            return archive.read(name).decode()
+    except (KeyError, *ZIP_ERRORS):
+        return None
 
 
 def size_in_bytes(path: Path) -> int:
     """Of a file, or of everything in a folder."""
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def readable(text: str) -> str:
+    """Under another locale, Python misreads file names that are in UTF-8. This respells them."""
+
+    def respelled(found: re.Match[str]) -> str:
+        try:
+            return os.fsencode(found[0]).decode()
+        except UnicodeError:
+            return found[0]
+
+    return re.sub(r"[^\0-\x7f]+", respelled, text)
+
+
+def file_name(text: str) -> str:
+    """What finds the file that `text` names, under any locale: the reverse of `readable`."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))

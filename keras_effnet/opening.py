@@ -1,16 +1,15 @@
 """Opens the trainable model that a MODEL argument names."""
 
 import os
-import re
 from pathlib import Path
 from typing import TypeAlias
 
 import keras
 
-from keras_effnet.architecture.builder import describe, weights_by_layer
-from keras_effnet.architecture.cost import cost
+from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.families import NAMES, named
 from keras_effnet.errors import UserError
+from keras_effnet.exporting.checking import Altered, checkpoint_of
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.loader import (
     MODEL_FILE,
@@ -22,7 +21,6 @@ from keras_effnet.pretrained.loader import (
 )
 
 ModelLike: TypeAlias = PathLike | keras.Model
-_OWN_LAYER = re.compile(r"(stem|head|block\d+_\d+)_\w+|image|pixels|pool|dropout|logits")
 
 
 def is_name(model: ModelLike) -> bool:
@@ -32,6 +30,19 @@ def is_name(model: ModelLike) -> bool:
     if Path(model, MODEL_FILE).exists():
         raise UserError(f"{model} is a model's name and a run here. Write ./{model} for the run.")
     return True
+
+
+def model_path(model: ModelLike) -> Path | None:
+    """A run's model file, or the file or folder that `model` names, if it is on the disk."""
+    if not isinstance(model, str | os.PathLike) or is_name(model):
+        return None
+    path = Path(model).expanduser()
+    return next((found for found in (path / MODEL_FILE, path) if found.exists()), None)
+
+
+def is_published(model: ModelLike) -> bool:
+    """Whether `model` names a checkpoint from the hub."""
+    return isinstance(model, str) and (is_name(model) or model.startswith("hf://"))
 
 
 def open_model(model: ModelLike) -> keras.Model | Checkpoint:
@@ -49,19 +60,15 @@ def open_model(model: ModelLike) -> keras.Model | Checkpoint:
     return load_keras_file(path) if path.suffix == ".keras" else read_checkpoint(path)
 
 
-def unaltered_checkpoint(model: keras.Model) -> Checkpoint | None:
-    """The weights of a square RGB classifier that is still as the builder made it, or None."""
-    description = describe(model)
-    *inner, last = model.layers
-    size = description.architecture.framing.size
-    is_unaltered = (
-        description.architecture.classes > 1
-        and model.inputs[0].shape[1:] in ((size, size, 3), (None, None, 3))
-        and len(model.outputs) == 1
-        and last.name == "predictions"
-        and getattr(last, "activation", None)
-        in (keras.activations.softmax, keras.activations.linear)
-        and all(_OWN_LAYER.fullmatch(layer.name) for layer in inner)
-        and cost(model) == cost(description.architecture)
-    )
-    return Checkpoint(description, weights_by_layer(model)) if is_unaltered else None
+def classifier_checkpoint(model: keras.Model) -> Checkpoint:
+    """The weights of a square RGB classifier that computes what the builder made it to.
+
+    Raises Altered for any other model.
+    """
+    architecture = describe(model).architecture
+    size, inputs = architecture.framing.size, getattr(model, "inputs", [])
+    if [x.shape[1:] for x in inputs] not in ([(size, size, 3)], [(None, None, 3)]):
+        raise Altered(f"The model's input is not one RGB image of {size} by {size} pixels.")
+    if len(model.outputs) != 1 or architecture.classes < 2:
+        raise Altered(f"The layer {model.layers[-1].name!r} is not the builder's classifier.")
+    return checkpoint_of(model, as_classifier=True)

@@ -6,9 +6,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from keras_effnet.files import readable
+
 
 def note(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(readable(message), file=sys.stderr)
 
 
 def progress(items: Iterable[Any] | None, activity: str, **options: Any) -> tqdm:

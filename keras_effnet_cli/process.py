@@ -15,7 +15,7 @@ def _hide_native_logs() -> None:
     """TensorFlow writes some notices whatever its log level, so give Python its own stderr."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    sys.stderr = os.fdopen(os.dup(2), "w", 1, "utf-8", "backslashreplace")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
@@ -35,6 +35,7 @@ def run(
     import tensorflow as tf
 
     import keras_effnet
+    from keras_effnet.files import readable
 
     if not verbose:
         for logger in (tf.get_logger(), *map(logging.getLogger, ("absl", "urllib3"))):
@@ -44,10 +45,13 @@ def run(
         with redirect_stdout(sys.stderr):
             result = getattr(keras_effnet, command)(*arguments, **given)
     except (keras_effnet.UserError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+        raise click.ClickException(readable(str(error))) from error
     except (MemoryError, tf.errors.ResourceExhaustedError) as error:
         raise click.ClickException(
             "Out of memory. Try --accumulation, or a smaller --batch-size or --size."
         ) from error
-    text = json.dumps(result, indent=2) if as_json else show(result)
-    click.echo(text.encode("utf-8", "surrogateescape"))
+    if as_json:
+        respelled = json.loads(readable(json.dumps(result, ensure_ascii=False)))
+        click.echo(json.dumps(respelled, indent=2))
+    else:
+        click.echo(readable(show(result)).encode("utf-8", "surrogateescape"))

@@ -14,9 +14,14 @@ def _table(rows: list[list[Any]], headers: list[str]) -> str:
 
 
 def accuracy(metrics: Result) -> str:
+    known, remark = metrics.get("trained_on", {}), ""
+    if known.get("left_out"):
+        remark = f", leaving out {known['left_out']:,} that it was trained on"
+    elif known.get("scored"):
+        remark = ", all of which it was trained on"
     return (
         f"accuracy {metrics['accuracy']:.1%} (balanced {metrics['balanced_accuracy']:.1%}) "
-        f"on {metrics['images']:,} images"
+        f"on {metrics['images']:,} images{remark}"
     )
 
 
@@ -74,6 +79,19 @@ def information(model: Result) -> str:
     return "\n\n".join(sections)
 
 
+def _verdict(file: Result) -> str:
+    (low, high), images = file["drop_interval"], file["evidence"]["images"]
+    interval = f"the loss is {low:.1f} to {high:.1f} points (95%, on {images:,} images)"
+    if file["verified"]:
+        loss = interval if high > low else "it gives the model's answers"
+        return f"The file is verified: {loss}, within --max-drop {file['max_drop']:g}."
+    needed = "labelled photos" if file["accuracy"] is None else "more photos"
+    return (
+        f"The file is not verified: {interval}, and --max-drop is {file['max_drop']:g}. "
+        f"To decide, give --data with {needed} that the model was not trained on."
+    )
+
+
 def exported(file: Result) -> str:
     from tabulate import tabulate
 
@@ -93,6 +111,7 @@ def exported(file: Result) -> str:
     lines = [
         f"Wrote {file['path']} and ran it on {file['images']:,} {kind}.",
         tabulate(rows, ["", f"{file['format']} {file['precision']}", "float32"]),
+        _verdict(file),
     ]
     if file["operators"]:
         lines.append("Needs " + ", ".join(f"{name} v{v}" for name, v in file["operators"].items()))

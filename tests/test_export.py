@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -15,8 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_effnet as ke
 from keras_effnet.classifier import open_classifier
+from keras_effnet.data.fingerprints import Fingerprints
 from keras_effnet.data.sources import list_data
 from keras_effnet.exporting import formats
+from keras_effnet.exporting.comparison import Comparison
 from keras_effnet.exporting.equalising import choose_gains
 from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.grids import Grid
@@ -25,7 +28,6 @@ from keras_effnet.exporting.measuring import measure
 from keras_effnet.exporting.runners import litert_runner
 from keras_effnet.exporting.samples import choose_samples
 from keras_effnet.exporting.source import exportable
-from keras_effnet.exporting.verification import Comparison
 from keras_effnet_cli import text
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -78,11 +80,13 @@ def test_equalisation_is_exact_in_float(model):
     assert_allclose(found, model(CROPS), atol=1e-3)
 
 
-def test_int8_is_verified_small_and_whole(int8, run, colours):
+def test_int8_is_checked_small_and_whole(int8, run, colours):
     path, result = int8
     assert (result["images"], result["accuracy"], result["agreement"]) == (24, 1, 1)
     assert result["bytes"] == path.stat().st_size < result["float_bytes"] / 3.2
     assert "CONV_2D v3" in text.exported(result)
+    assert result["verified"] is False  # so few images could hide a loss
+    assert re.search(r"not verified: the loss is -?[\d.]+ to [\d.]+ points", text.exported(result))
     interpreter = Interpreter(str(path))
     (image,) = interpreter.get_input_details()
     assert (image["dtype"], list(image["shape"])) == (np.uint8, [1, 32, 32, 3])
@@ -119,7 +123,8 @@ assert "keras_effnet" not in sys.modules
 
 def test_a_mixed_precision_model_exports_without_data(tmp_path):
     model = enliven(ke.MobileNetV1(0.25, shallow=True, dtype="mixed_bfloat16", **SMALL))
-    assert ke.export(model, tmp_path / "m.tflite")["real_images"] is False
+    result = ke.export(model, tmp_path / "m.tflite")
+    assert (result["real_images"], result["verified"]) == (False, True)
     with pytest.raises(ke.UserError, match="int8 needs --data"):
         ke.export(model, tmp_path / "m.tflite", precision="int8")
 
@@ -128,7 +133,7 @@ def test_a_flat_folder_calibrates_and_no_image_is_used_twice(run, tmp_path):
     for index, colour in enumerate(list(COLOURS.values()) * 8):
         save(picture(colour, seed=index % 12), tmp_path / "flat" / f"{index}.png")
     listing = list_data(tmp_path / "flat", needs_labels=False)
-    samples = choose_samples(listing, open_classifier(run).description, trained_on=False)
+    samples = choose_samples(listing, open_classifier(run).description, Fingerprints())
     hashes = [
         p.pixel_hash for part in (samples.fitting, samples.verification) for p in part.pictures
     ]
@@ -138,34 +143,14 @@ def test_a_flat_folder_calibrates_and_no_image_is_used_twice(run, tmp_path):
 
 
 def test_a_failed_export_tries_every_remedy_and_keeps_the_earlier_file(
-    run, tmp_path, monkeypatch, capsys
+    int8, run, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(Comparison, "fault", lambda self, max_drop: "it is too poor")
-    (earlier := tmp_path / "m.tflite").write_bytes(b"earlier")
+    earlier = shutil.copy(int8[0], tmp_path)
     with pytest.raises(ke.UserError, match=r"too poor\. The worst layers are \w+ \(\d+%\)"):
         ke.export(run, earlier, precision="int8")
     assert "After quantization-aware training" in capsys.readouterr().err
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
-
-
-@pytest.mark.parametrize(
-    ("images", "lost", "labelled", "passes"),
-    [(50, 1, True, True), (1000, 12, True, True), (1000, 20, True, False), (50, 6, False, False)],
-)
-def test_a_loss_must_exceed_what_chance_explains(images, lost, labelled, passes):
-    expected = np.tile([0.9, 0.1], (images, 1))
-    found = np.concatenate([expected[:lost, ::-1], expected[lost:]])
-    labels = np.zeros(images, int) if labelled else None
-    assert (Comparison(expected, found, labels).fault(max_drop=1) is None) == passes
-
-
-@pytest.mark.parametrize(
-    ("images", "lost", "wanted"), [(50, 2, False), (1000, 9, False), (1000, 12, True)]
-)
-def test_a_remedy_is_tried_for_a_noticeable_loss(images, lost, wanted):
-    expected = np.tile([0.9, 0.1], (images, 1))
-    found = np.concatenate([expected[:lost, ::-1], expected[lost:]])
-    assert Comparison(expected, found, np.zeros(images, int)).wants_remedy(max_drop=1) == wanted
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [int8[0].read_bytes()]
 
 
 def test_targets_that_would_lose_something_are_refused(run, colours, tmp_path):

@@ -13,10 +13,8 @@ from scipy.special import softmax
 
 import keras_effnet as ke
 from keras_effnet.architecture.description import Framing
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
-from keras_effnet.report.gradcam import GradCam
 from keras_effnet.scores import Scores
 from keras_effnet.training.calibration import best_temperature, calibrate, rare_class_offsets
 from keras_effnet_cli import text
@@ -81,20 +79,6 @@ def test_predict_outlives_a_bad_file_and_keeps_every_overlay(run, colours, tmp_p
         ke.predict(run, bad)
     with pytest.raises(ke.UserError, match=r"ends in \.csv"):
         ke.predict(run, inputs[0], csv=inputs[2])
-
-
-@pytest.mark.parametrize("nested", [False, True])
-def test_gradcam_equals_the_class_activation_map(nested):
-    base = enliven(ke.MobileNetV1(0.25, include_top=False, input_shape=(96, 96, 3), seed=0))
-    dense = keras.layers.Dense(3, kernel_initializer=keras.initializers.RandomNormal(seed=0))
-    image = keras.Input((96, 96, 3)) if nested else base.input
-    maps = base(image) if nested else base.output
-    model = keras.Model(image, dense(keras.layers.GlobalAveragePooling2D()(maps)))
-    crop = pixels(96, 96, 3).astype("uint8")
-    evidence = base(crop[None]).numpy()[0] @ dense.kernel.numpy()
-    best = int(evidence.max(axis=(0, 1)).argmax())
-    expected = evidence[..., best].clip(0) / evidence.max()
-    assert_allclose(GradCam(open_classifier(model)).heat(crop, best), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0.4, 3])

@@ -134,3 +134,14 @@ def test_the_recipe_writes_an_int8_file(run, colours, tmp_path):
     assert "pruned int8" in result.stdout
     assert json.loads((tmp_path / "out" / "run.json").read_text())["model"].endswith("-pruned")
     assert ke.evaluate(tmp_path / "out" / "model.tflite", colours)["images"] == 24
+
+
+def test_a_model_without_class_names_keeps_its_classifier(run, tmp_path):
+    nameless = ke.MobileNetV1(0.25, 32 / 224, classes=3)
+    nameless.set_weights(keras.saving.load_model(run / "model.keras").get_weights())
+    data = write_classes(
+        tmp_path / "data", 12, classes=dict(zip("012", COLOURS.values(), strict=True))
+    )
+    ke.prune(nameless, data, tmp_path / "out", sparsity=0.05, epochs=1, learning_rate=1e-8)
+    before, after = (read_checkpoint(x).weights["logits"][0] for x in (run, tmp_path / "out"))
+    assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.99

@@ -114,7 +114,7 @@ def test_mistakes_are_refused_before_any_training(colours, run, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_failed_trial_is_recorded_and_the_search_goes_on(resumed, colours, tmp_path, monkeypatch):
+def test_a_failed_trial_is_recorded_and_retried_next_time(resumed, colours, tmp_path, monkeypatch):
     def first_fails(self, job, title):
         if title == "Trial 0":
             raise Crash("it ran out of <memory>")
@@ -125,6 +125,16 @@ def test_a_failed_trial_is_recorded_and_the_search_goes_on(resumed, colours, tmp
     outcomes = [(t["status"], t["on_frontier"], bool(t["run"])) for t in result["trials"]]
     assert outcomes == [("failed", False, False), ("finished", True, True)]
     assert "out of &lt;memory&gt;" in (tmp_path / "out" / "report.html").read_text()
+
+    def works(self, job, title):
+        titles.append(title)
+        shutil.copytree(resumed[0] / "trial-00", tmp_path / "out" / "trial-00", dirs_exist_ok=True)
+
+    titles = []
+    monkeypatch.setattr(Processes, "run", works)
+    result = ke.search(colours, tmp_path / "out", space="mobilenet", values=GRID, weights=None)
+    assert titles == ["Trial 0"]
+    assert [(t["status"], t["reason"]) for t in result["trials"]] == [("finished", None)] * 2
 
 
 @pytest.mark.parametrize(

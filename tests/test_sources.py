@@ -1,6 +1,8 @@
 import unicodedata
 
+import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import picture, save
 
 import keras_effnet as ke
@@ -50,6 +52,15 @@ def test_a_class_may_be_called_train(tmp_path):
         (["train/1.png", "test/1.png"], "no class folders"),
         (["test/a/1.png", "test/b/1.png"], "no train split"),
         (["train/a/1.png", "train/b/1.png", "val/zebra/1.png"], "'zebra'"),
+        *(
+            ([f"{top}{x}/{time}/1.png" for x in names for time in ("day", "night")], "Cannot tell")
+            for top, names in [
+                ("", ["bus", "car", "train"]),
+                ("vehicles/", ["bus", "train"]),
+                ("", ["bus", "car", "test", "train"]),
+                ("", ["dev", "live", "test"]),
+            ]
+        ),
     ],
 )
 def test_data_that_cannot_be_trained_on_is_explained(names, message, tmp_path):
@@ -110,3 +121,45 @@ def test_check_names_classes_that_differ_only_in_spelling(tmp_path):
     tree(tmp_path, "1.png")
     (table := tmp_path / "labels.csv").write_text("path,label\n1.png,cat\n1.png,Cat.\n1.png,dog")
     assert ke.check(table)["warnings"][0].endswith("'Cat.', 'cat'.")
+
+
+def test_a_stray_folder_beside_the_splits_is_left_out(tmp_path):
+    tree(tmp_path, "train/a/1.png", "train/b/1.png", "test/a/1.png", "to-sort/new/1.png")
+    assert labels(tmp_path) == {"train": ["a", "b"], "test": ["a"]}
+
+
+IMAGES = np.full((3, 8, 8, 3), 99, "uint8")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [[1, 0, 0], [0, 1, 1], [0, 0, 1]],
+        np.array([[1, 0, 0], [0, 0, 0], [0, 0, 1]], bool),
+        [[1, 0], [0.5, 0.5], [0, 1]],
+        [[1, 0], [np.nan, 1], [0, 1]],
+        [[0], [1, 2], [2]],
+        np.array([0, np.nan, 1], "float32"),
+        [0, np.inf, 1],
+        ["a", float("nan"), "b"],
+        ["a", None, "b"],
+        ["a", " ", "b"],
+    ],
+)
+def test_an_array_label_that_is_not_one_class_is_refused_by_row(given):
+    with pytest.raises(ke.UserError, match="row 1 is"):
+        list_data((IMAGES, given))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (np.eye(3)[[2, 0, 1]], ["2", "0", "1"]),
+        (np.array([[2.0], [0], [1]]), ["2", "0", "1"]),
+        ([tf.constant(2), tf.constant(0), tf.constant(1)], ["2", "0", "1"]),
+        (tf.constant(["猫", "nan", "b"]), ["猫", "nan", "b"]),
+        (np.array([True, False, True]), ["True", "False", "True"]),
+    ],
+)
+def test_array_labels_come_in_many_forms(given, expected):
+    assert labels((IMAGES, given)) == {"train": expected}

@@ -1,6 +1,7 @@
 """`check`: what is in a collection of pictures, and what is wrong with it."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from keras_effnet.architecture.families import efficientnet
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.data.sources import Data, class_names_of, list_data
 from keras_effnet.data.splits import identical_groups, lookalike_classes, training_classes
-from keras_effnet.data.store import Picture, fingerprint
+from keras_effnet.data.store import Picture, as_picture
 from keras_effnet.errors import UserError, some_of
 from keras_effnet.training.settings import default_framing
 
@@ -42,8 +43,9 @@ def check(data: Data) -> dict[str, Any]:
     listed = [example for examples in listing.values() for example in examples]
     framing = default_framing(efficientnet().framing, listed, None)
     bad_files: list[BadFile] = []
+    noted = partial(as_picture, framing)
     readable = {
-        split: list(read_each(examples, framing, fingerprint, bad_files, f"Reading {split}"))
+        split: list(read_each(examples, framing, noted, bad_files, f"Reading {split}"))
         for split, examples in listing.items()
     }
     split_of = {picture: split for split, pictures in readable.items() for picture in pictures}

@@ -1,5 +1,6 @@
 """`predict`: the class of each picture."""
 
+import os
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,17 @@ import numpy as np
 from PIL import Image
 
 from keras_effnet.classifier import open_classifier
+from keras_effnet.data.folders import OVERLAY_SUFFIX
 from keras_effnet.data.sources import list_unlabelled
 from keras_effnet.errors import require_whole
-from keras_effnet.files import output_path
+from keras_effnet.files import file_name, output_path, require_replaceable, writing_in
 from keras_effnet.opening import ModelLike
 from keras_effnet.pretrained.loader import PathLike
 from keras_effnet.report.gradcam import GradCam
-from keras_effnet.report.spreadsheet import write_predictions
+from keras_effnet.report.spreadsheet import is_from_predict, write_predictions
+
+# File systems allow 255, and this leaves room for a number and the suffix.
+_MOST_STEM_BYTES = 230
 
 
 class _Overlays:
@@ -22,16 +27,18 @@ class _Overlays:
 
     def __init__(self, folder: PathLike) -> None:
         self._folder = Path(folder).expanduser()
-        self._folder.mkdir(parents=True, exist_ok=True)
+        with writing_in(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
         self._numbers: dict[str, count[int]] = {}
 
     def save(self, overlay: Image.Image, name: str) -> str:
-        stem = Path(name).stem
+        stem = file_name(os.fsencode(Path(name).stem)[:_MOST_STEM_BYTES].decode(errors="ignore"))
         numbers = self._numbers.setdefault(stem, count(2))
-        path = self._folder / f"{stem}.gradcam.jpg"
-        while path.exists():
-            path = self._folder / f"{stem}-{next(numbers)}.gradcam.jpg"
-        overlay.save(path, quality=90)
+        path = self._folder / f"{stem}{OVERLAY_SUFFIX}"
+        while os.path.lexists(path):
+            path = self._folder / f"{stem}-{next(numbers)}{OVERLAY_SUFFIX}"
+        with writing_in(self._folder), path.open("xb") as file:
+            overlay.save(file, "JPEG", quality=90)
         return str(path)
 
 
@@ -49,6 +56,8 @@ def predict(
     """
     require_whole("top_k", top_k, 1, 1_000_000)
     table = None if csv is None else output_path(csv, ".csv")
+    if table:
+        require_replaceable(table, "predict", is_from_predict)
     examples, classifier = list_unlabelled(images), open_classifier(model)
     if gradcam is not None:
         explainer, overlays = GradCam(classifier), _Overlays(gradcam)
@@ -68,5 +77,6 @@ def predict(
             )
         results.append(result)
     if table:
+        require_replaceable(table, "predict", is_from_predict)
         write_predictions(table, results)
     return results

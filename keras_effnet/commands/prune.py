@@ -9,9 +9,9 @@ from keras_effnet.architecture.description import Description
 from keras_effnet.data.sources import Data, lasting_name, list_data
 from keras_effnet.data.splits import Splits, load_splits, training_classes
 from keras_effnet.errors import UserError, require_number, require_whole, some_of
-from keras_effnet.exporting.source import exportable, remembered_data
-from keras_effnet.exporting.twin import checkpoint_of
-from keras_effnet.files import replacing
+from keras_effnet.exporting.checking import checkpoint_of
+from keras_effnet.exporting.source import exportable, with_provenance
+from keras_effnet.files import parsing, replacing
 from keras_effnet.opening import ModelLike, open_model
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.inheriting import Ancestor
@@ -27,6 +27,7 @@ from keras_effnet.training.job import Job
 from keras_effnet.training.remote import publish
 from keras_effnet.training.run_folder import PLAN_FILE, holds_run, new_run_folder
 from keras_effnet.training.settings import Choices, default_framing
+from keras_effnet.training_data import remembered_data
 
 _WATCHED_IMAGES = 384
 
@@ -44,7 +45,10 @@ def _cut(
             draft.write_text(Description(planned).to_json())
         publish(plan.parent, plan.name)
     try:
-        return ancestor.heir(Description.from_json(plan.read_text()).architecture, same_names=True)
+        text = plan.read_bytes()
+        with parsing(plan, "Choose another --out."):
+            planned = Description.from_json(text.decode()).architecture
+        return ancestor.heir(planned, same_names=True)
     except (FileNotFoundError, KeyError) as error:
         raise UserError(
             f"Cannot resume {plan.parent}: it was not cut from this run. Choose another --out."
@@ -84,7 +88,7 @@ def prune(
     hardware = find_hardware()
     if hardware.workers > 1:
         raise UserError("prune runs on one machine. Unset TF_CONFIG.")
-    original = exportable(open_model(run), "Pruning")
+    original = with_provenance(exportable(open_model(run), "Pruning"), run)
     if size is not None:
         require_whole("size", size, MIN_SIZE, original.architecture.framing.size)
     if data is None and (data := remembered_data(run)) is None:

@@ -10,12 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from keras_effnet.data.sources import Data, lasting_name, list_data
-from keras_effnet.data.splits import training_classes
+from keras_effnet.data.splits import data_digest, training_classes
 from keras_effnet.errors import UserError, require_whole
 from keras_effnet.machine import CORES
 from keras_effnet.pretrained.loader import PathLike, weights_name
 from keras_effnet.progress import note
-from keras_effnet.training.job import data_digest
 from keras_effnet.training.remote import is_url
 from keras_effnet.training.run_folder import claimed
 from keras_effnet.training.settings import Choices
@@ -26,6 +25,7 @@ from keras_effnet.tuning.oracle import Oracle, run_trials
 from keras_effnet.tuning.record import (
     TRIAL_FILE,
     Record,
+    read_outcome,
     require_search_or_empty,
     stored_trials,
     write_json,
@@ -43,11 +43,12 @@ _MOST_TRIALS = 10_000
 def _train(processes: Processes, workshop: Workshop, strategy: Strategy, number: int) -> None:
     trial = stored_trials(workshop.folder)[number]
     outcome = workshop.folder / trial.name / TRIAL_FILE
-    if not outcome.exists():
+    if not outcome.exists() or read_outcome(outcome)["status"] == "failed":
         job = partial(workshop.train, trial, strategy.architecture(trial.values))
         try:
             processes.run(job, f"Trial {number}")
         except Crash as reason:
+            workshop.study.splits.require_unchanged()  # or no other trial would do better
             write_json(outcome, {"status": "failed", "reason": str(reason)})
 
 

@@ -1,7 +1,6 @@
 """Turns any picture file into upright 8-bit sRGB, and frames it for a model."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,10 +9,13 @@ from typing import Any
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.example import Record, openable
+from keras_effnet.data.example import Content, Record
+from keras_effnet.data.storage import TrackedFile, is_storage_fault, patiently
+from keras_effnet.errors import StorageError
+from keras_effnet.overrides import ignoring, process_wide
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -24,31 +26,50 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "PPM", "
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 # Cameras and scanners keep 8, 10 or 12 bits in 16; read as 16, those would be black.
 _FULL_SCALES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1)
+# A larger file is read only if it starts as a picture of an allowed size.
+_LARGE_BYTES = 2**26
+# A profile that moves no value by more than this many levels changes nothing that matters.
+_NEGLIGIBLE_LEVELS = {"RGB": 3, "L": 10}
 _TOO_LARGE = f"it has more than the limit of {PIXEL_LIMIT // 10**6} megapixels"
+_UNKNOWN = "it is not a known kind of image"
 
 
 class BadImage(Exception):
     """A file that cannot be used; the message says why."""
 
 
-@contextmanager
+@process_wide
 def pillow_settings() -> Iterator[None]:
     """Pillow's own limit is below a phone's largest photos, and it warns of odd metadata."""
     previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, PIXEL_LIMIT
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")
+        with ignoring(module="PIL"):
             yield
     finally:
         Image.MAX_IMAGE_PIXELS = previous
 
 
+def _open(source: Path | bytes) -> Any:
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS)
+
+
+def _is_the_pictures_fault(error: Exception) -> bool:
+    """Decoders raise many kinds of error on damaged files, so name the others."""
+    return not (isinstance(error, MemoryError | StorageError) or is_storage_fault(error))
+
+
 def header_size(source: Path | Record) -> tuple[int, int] | None:
     """Width and height without decoding, or None if the file is no picture."""
-    try:
-        with Image.open(openable(source), formats=FORMATS) as image:
+
+    def read() -> tuple[int, int]:
+        with _open(source.read() if isinstance(source, Record) else source) as image:
             return image.size
-    except Exception:  # decoders raise many kinds on other files
+
+    try:
+        return patiently(source, read)
+    except Exception as error:
+        if not _is_the_pictures_fault(error):
+            raise
         return None
 
 
@@ -66,9 +87,9 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
 
 
-def _with_low_bytes(path: Path | io.BytesIO, high: Image.Image) -> Image.Image:
+def _with_low_bytes(content: bytes, high: Image.Image) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour. The other byte order reads the low one."""
-    with Image.open(path, formats=FORMATS) as low:
+    with _open(content) as low:
         swapped = "RGB;16L" if _raw_mode(low.tile[0]) == "RGB;16B" else "RGB;16B"
         low.tile = [
             t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped)
@@ -89,22 +110,35 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
 
 
+def _is_negligible(transform: Any, mode: str) -> bool:
+    levels = np.arange(0, 256, 15, dtype="uint8")
+    colours = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(len(levels), -1, 3)
+    chart = Image.fromarray(colours).convert(mode)
+    moved = np.asarray(transform.apply(chart), int) - np.asarray(chart.convert("RGB"))
+    return bool(np.abs(moved).max() <= _NEGLIGIBLE_LEVELS[mode])
+
+
 @lru_cache(maxsize=32)
-def _transform_to_srgb(profile: bytes, mode: str) -> Any:
+def _transform_to_srgb(profile: bytes | None, mode: str) -> Any:
+    """None if the pixels are sRGB as they are. A name cannot tell that: linear sRGB is not."""
+    if not profile:
+        return None
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "sRGB" in ImageCms.getProfileDescription(source):
-            return None
         target, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE  # thread-safe
-        return ImageCms.buildTransform(source, target, mode, "RGB", flags=flags)
+        transform = ImageCms.buildTransform(source, target, mode, "RGB", flags=flags)
+        may_be_srgb = mode == "L" or (
+            mode == "RGB" and "sRGB" in ImageCms.getProfileDescription(source)
+        )
     except (OSError, ImageCms.PyCMSError):  # viewers too ignore a broken profile
         return None
+    return None if may_be_srgb and _is_negligible(transform, mode) else transform
 
 
-def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile and image.mode != "L" and (transform := _transform_to_srgb(profile, image.mode)):
-        return transform.apply(image)
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
+    if transform := _transform_to_srgb(profile, image.mode):
+        return np.asarray(transform.apply(image))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _reduced(image: Image.Image, framing: Framing) -> Image.Image:
@@ -116,40 +150,82 @@ def _reduced(image: Image.Image, framing: Framing) -> Image.Image:
     return image.resize((width, height), _FILTERS[framing.interpolation], box, reducing_gap=3)
 
 
-def _decode_file(path: Path | io.BytesIO, framing: Framing) -> tuple[np.ndarray, tuple[int, int]]:
-    with Image.open(path, formats=FORMATS) as image:
+def _require_allowed_size(image: Image.Image) -> None:
+    if image.width * image.height > PIXEL_LIMIT:
+        raise BadImage(_TOO_LARGE)
+
+
+def _decode_bytes(content: bytes, framing: Framing | None) -> tuple[np.ndarray, tuple[int, int]]:
+    """With no `framing`, at full size."""
+    if not content:
+        raise BadImage("it is empty")
+    with _open(content) as image:
         size = image.size
-        if size[0] * size[1] > PIXEL_LIMIT:
-            raise BadImage(_TOO_LARGE)
+        _require_allowed_size(image)
         is_deep_colour = any(_raw_mode(tile).startswith("RGB;16") for tile in image.tile[:1])
         is_deep_colour &= image.format in ("PNG", "TIFF")
-        image.draft(None, (framing.short_side, framing.short_side))
+        if framing:
+            image.draft(None, (framing.short_side, framing.short_side))
         ImageOps.exif_transpose(image, in_place=True)
         if is_deep_colour and np.asarray(image).max() < 16:
-            opaque = _with_low_bytes(path, image)
+            opaque = _with_low_bytes(content, image)
         else:
             opaque = _opaque(image)
-        return np.asarray(_srgb(_reduced(opaque, framing), image.info.get("icc_profile"))), size
+        reduced = _reduced(opaque, framing) if framing else opaque
+        return _srgb(reduced, image.info.get("icc_profile")), size
 
 
-def decode(
-    source: Path | Record | np.ndarray, framing: Framing
-) -> tuple[np.ndarray, tuple[int, int]]:
+@contextmanager
+def _saying_why() -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise BadImage(_UNKNOWN) from error
+    except Image.DecompressionBombError as error:
+        raise BadImage(_TOO_LARGE) from error
+    except Exception as error:
+        if not _is_the_pictures_fault(error):
+            raise
+        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+        raise BadImage(reason) from error
+
+
+def decode(source: Path | Content, framing: Framing) -> tuple[np.ndarray, tuple[int, int]]:
     """A picture as uint8 RGB at `framing.short_side`, and its original width and height."""
     if isinstance(source, np.ndarray):
         pixels = source if source.dtype == "uint8" else source.round().clip(0, 255).astype("uint8")
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        return np.asarray(_srgb(_reduced(_opaque(image), framing), None)), image.size
-    try:
-        return _decode_file(openable(source), framing)
-    except UnidentifiedImageError as error:
-        is_empty = isinstance(source, Path) and source.stat().st_size == 0
-        raise BadImage("it is empty" if is_empty else "it is not a known kind of image") from error
-    except Image.DecompressionBombError as error:
-        raise BadImage(_TOO_LARGE) from error
-    except Exception as error:  # decoders raise many kinds on damaged files
-        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise BadImage(reason) from error
+        return _srgb(_reduced(_opaque(image), framing), None), image.size
+    file = TrackedFile(source) if isinstance(source, Path) else source
+
+    def read() -> tuple[np.ndarray, tuple[int, int]]:
+        if isinstance(file, TrackedFile) and file.is_unread_and_over(_LARGE_BYTES):
+            with _open(file.path) as image:
+                _require_allowed_size(image)
+        return _decode_bytes(file.read(), framing)
+
+    with _saying_why():
+        return patiently(file.path if isinstance(file, TrackedFile) else file.file.path, read)
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
+    """An open picture as `decode` sees its file, at full size."""
+    return _srgb(_opaque(ImageOps.exif_transpose(image)), image.info.get("icc_profile"))
+
+
+def for_tensorflow(content: bytes) -> bytes:
+    """A file in which TensorFlow's decoders find the picture that `decode` finds in `content`."""
+    with _saying_why():
+        with _open(content) as image:
+            if (
+                image.format == "JPEG"
+                and image.mode in ("RGB", "L")
+                and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+                and not _transform_to_srgb(image.info.get("icc_profile"), image.mode)
+            ):
+                return content
+        Image.fromarray(_decode_bytes(content, None)[0]).save(plain := io.BytesIO(), "BMP")
+    return plain.getvalue()
 
 
 def centre_crop(pixels: np.ndarray, size: int) -> np.ndarray:

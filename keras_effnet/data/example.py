@@ -1,12 +1,14 @@
 """One picture as a source lists it, before it is read."""
 
-import io
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from keras_effnet.data.storage import TrackedFile, changed, patiently
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,7 +20,17 @@ class Record:
     digest: bytes
 
     def read(self) -> bytes:
-        return self.file.image(self.place)
+        try:
+            content = patiently(self.file.path, lambda: self.file.image(self.place))
+        except FileNotFoundError as error:
+            raise changed(self.file.path, "vanished") from error
+        if not hashlib.sha256(content).digest().startswith(self.digest):
+            raise changed(self.file.path)
+        return content
+
+
+# What `decode` takes.
+Content = TrackedFile | Record | np.ndarray
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,11 +44,13 @@ class Example:
     source: Path | Record | np.ndarray
     label: str = ""
     index: int | None = None
+    content: Content = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        source = self.source
+        content = TrackedFile(source) if isinstance(source, Path) else source
+        object.__setattr__(self, "content", content)
 
 
 # Examples by split: "train", "val" and "test". Data with no splits is all "train".
 Listing = Mapping[str, Sequence[Example]]
-
-
-def openable(source: Path | Record) -> Path | io.BytesIO:
-    return io.BytesIO(source.read()) if isinstance(source, Record) else source

@@ -1,13 +1,17 @@
 """Lists the pictures in folders."""
 
 import os
+import stat
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from keras_effnet.data.decoding import header_size
 from keras_effnet.data.example import Example, Listing
+from keras_effnet.data.storage import is_storage_fault, patiently
 from keras_effnet.errors import UserError
+from keras_effnet.files import readable
 from keras_effnet.progress import note
 
 SPLIT_NAMES = {
@@ -15,7 +19,12 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+# What `predict` calls the pictures that it draws, which are never data.
+OVERLAY_SUFFIX = ".gradcam.jpg"
+_LITTER = {
+    *("__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin"),
+    *("lost+found", "system volume information"),
+}
 _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".bmp", ".gif", ".tif"),
     *(".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".jp2"),
@@ -24,22 +33,48 @@ _SUFFIXES = {
 
 def clean_name(name: str) -> str:
     """A class name in one spelling: macOS decomposes accents, and a name is one line."""
-    readable = name.encode("utf-8", "backslashreplace").decode()
-    return unicodedata.normalize("NFC", " ".join(readable.splitlines()).strip())
+    text = name.encode("utf-8", "backslashreplace").decode()
+    return unicodedata.normalize("NFC", " ".join(text.splitlines()).strip())
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
-    return sorted(kept, key=lambda entry: entry.name)
+class _Entry(NamedTuple):
+    """`kind` is "folder", "file", "broken link" or "other"."""
+
+    path: Path
+    kind: str
 
 
-def _is_picture(entry: os.DirEntry[str]) -> bool:
+def _kind(entry: os.DirEntry[str]) -> str:
+    if not entry.is_symlink():
+        return "folder" if entry.is_dir() else "file" if entry.is_file() else "other"
+    try:
+        mode = entry.stat().st_mode
+    except OSError as error:
+        if is_storage_fault(error):
+            raise
+        return "broken link"
+    return {stat.S_IFDIR: "folder", stat.S_IFREG: "file"}.get(stat.S_IFMT(mode), "other")
+
+
+def _is_litter(name: str) -> bool:
+    return name[0] == "." or name.lower() in _LITTER or name.lower().endswith(OVERLAY_SUFFIX)
+
+
+def _entries(folder: Path) -> list[_Entry]:
+    def scan() -> list[_Entry]:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if not _is_litter(entry.name)]
+        kept.sort(key=lambda entry: os.fsencode(entry.name))  # alike under every locale
+        return [_Entry(folder / entry.name, _kind(entry)) for entry in kept]
+
+    return patiently(folder, scan)
+
+
+def _is_picture(entry: _Entry) -> bool:
     """A picture's suffix counts even on a broken file, which is then named as bad."""
-    path = Path(entry.path)
-    if path.suffix.lower() in _SUFFIXES:
-        return entry.is_file() or not path.exists()
-    return entry.is_file() and header_size(path) is not None
+    if entry.path.suffix.lower() in _SUFFIXES:
+        return entry.kind in ("file", "broken link")
+    return entry.kind == "file" and header_size(entry.path) is not None
 
 
 def pictures_under(folder: Path, _parents: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -48,18 +83,18 @@ def pictures_under(folder: Path, _parents: tuple[Path, ...] = ()) -> Iterator[Pa
     if real in _parents:
         return
     for entry in _entries(folder):
-        if entry.is_dir():
-            yield from pictures_under(Path(entry.path), (*_parents, real))
+        if entry.kind == "folder":
+            yield from pictures_under(entry.path, (*_parents, real))
         elif _is_picture(entry):
-            yield Path(entry.path)
+            yield entry.path
 
 
 def _contents(folder: Path) -> tuple[list[Path], int]:
     """The subfolders that hold pictures, and the number of pictures lying beside them."""
     entries = _entries(folder)
-    folders = [Path(entry.path) for entry in entries if entry.is_dir()]
+    folders = [entry.path for entry in entries if entry.kind == "folder"]
     filled = [path for path in folders if next(pictures_under(path), None)]
-    return filled, sum(not entry.is_dir() and _is_picture(entry) for entry in entries)
+    return filled, sum(map(_is_picture, entries))
 
 
 def _class_folders(folder: Path) -> list[Example]:
@@ -69,7 +104,7 @@ def _class_folders(folder: Path) -> list[Example]:
     return [
         Example(str(path), path, label)
         for subfolder in classes
-        for label in [clean_name(subfolder.name)]
+        for label in [clean_name(readable(subfolder.name))]
         for path in pictures_under(subfolder, (folder.resolve(),))
     ]
 
@@ -86,10 +121,13 @@ def _split_folders(folders: list[Path]) -> Listing:
                 "its own, or give a CSV with the columns path and label."
             )
         return {}
-    if others and len(named) == 1 and not any(_contents(folder)[0] for folder in others):
+    alike = [folder for folder in others if _contents(folder)[0]]
+    has_train = any(SPLIT_NAMES[folder.name.lower()] == "train" for folder in named)
+    if others and (len(named) == 1 or not has_train or len(alike) >= len(named)):
         raise UserError(
-            f"Cannot tell whether {named[0]} is a split or a class like {others[0].name!r}. "
-            "If it is a split, give that folder as the data; if a class, rename it."
+            f"Cannot tell whether {with_classes[0]} is a split or a class like "
+            f"{(alike or others)[0].name!r}. If it is a class, rename it. If it is a split, give "
+            "that folder as the data, or move the folders that are no splits away."
         )
     listing: dict[str, list[Example]] = {}
     for folder in with_classes:

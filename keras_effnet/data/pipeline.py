@@ -1,6 +1,8 @@
 """The tf.data pipelines. Order and augmentation depend on the seed and the step alone."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ import tensorflow as tf
 
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.store import ImageSet
+from keras_effnet.errors import StorageError, UserError
 from keras_effnet.machine import CORES
 
 # A rare class is repeated until it is drawn at least this share as often as the largest.
@@ -31,6 +34,17 @@ def without_autotuning(batches: tf.data.Dataset) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     return batches.with_options(options)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """TensorFlow wraps an error that our reader raises inside a pipeline. This unwraps it."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if not (found := re.search(r"\b(StorageError|UserError): (.+)", error.message)):
+            raise
+        raise (StorageError if found[1] == "StorageError" else UserError)(found[2]) from error
 
 
 def _prefetched(batches: tf.data.Dataset, shard: Shard) -> tf.data.Dataset:
@@ -85,7 +99,9 @@ def training_batches(
         own_seed = tf.stack([tf.constant(seed, tf.int64), position])
         return augment(source, own_seed), tf.one_hot(tf.reshape(label, []), classes), own_seed
 
-    examples = tf.data.Dataset.counter(start * share).map(example, num_parallel_calls=CORES)
+    # `Dataset.counter` would keep a traced graph for good.
+    counts = tf.data.Dataset.range(start * share, np.iinfo("int64").max // batch_size)
+    examples = counts.map(example, num_parallel_calls=CORES)
     batches = examples.batch(share // shard.devices, drop_remainder=True)
     batches = batches.map(lambda x, y, seeds: (*augment.mixed(x, y, seeds[0]), seeds[:, 1]))
     return _prefetched(

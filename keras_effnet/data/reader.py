@@ -15,7 +15,7 @@ from keras_effnet.progress import note, progress
 
 Result = TypeVar("Result")
 # Each thread may hold a whole photo, so their number bounds the memory.
-_THREADS = min(CORES, 8)
+THREADS = min(CORES, 8)
 
 
 class BadFile(NamedTuple):
@@ -37,15 +37,15 @@ def read_each(
 
     def read(example: Example) -> Result | BadFile:
         try:
-            return finish(example, *decode(example.source, framing))
+            return finish(example, *decode(example.content, framing))
         except BadImage as error:
             return BadFile(example.name, str(error))
 
-    with pillow_settings(), ThreadPoolExecutor(_THREADS) as pool:
+    with pillow_settings(), ThreadPoolExecutor(THREADS) as pool:
         waiting = iter(examples)
         running: deque[Future[Result | BadFile]] = deque()
         for _ in progress(range(len(examples)), activity):
-            while len(running) < 4 * _THREADS and (example := next(waiting, None)):
+            while len(running) < 4 * THREADS and (example := next(waiting, None)):
                 running.append(pool.submit(read, example))
             result = running.popleft().result()
             if isinstance(result, BadFile):

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from keras_effnet.data.example import Example, Listing, Record
 from keras_effnet.data.folders import SPLIT_NAMES, clean_name
 from keras_effnet.errors import UserError, some_of
+from keras_effnet.overrides import process_wide
 from keras_effnet.progress import progress
 
 PREFIX, _RETRIES = "tfds:", 4
@@ -41,7 +42,11 @@ class _TFRecordFile:
             return file.read(place[1])
 
     def image(self, place: Any) -> bytes:
-        return _field(self.serialized(place), self.image_key).bytes_list.value[0]
+        """Empty if `place` holds none any more."""
+        try:
+            return b"".join(_field(self.serialized(place), self.image_key).bytes_list.value[:1])
+        except DecodeError:
+            return b""
 
 
 @lru_cache(maxsize=256)
@@ -91,7 +96,7 @@ class _Split(Sequence[Example]):
         return self._examples[index]
 
 
-@contextmanager
+@process_wide
 def _giving_up_soon() -> Iterator[None]:
     """With no connection, TFDS would retry for minutes."""
     from tensorflow_datasets.core.download import downloader

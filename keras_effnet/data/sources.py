@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from keras_effnet.data.arrays import list_arrays
 from keras_effnet.data.decoding import pillow_settings
@@ -52,13 +52,11 @@ def list_unlabelled(inputs: Iterable[Any]) -> list[Example]:
     examples: list[Example] = []
     items = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
     if items and not any(isinstance(item, str | os.PathLike) for item in items):
-        items = [
-            ImageOps.exif_transpose(item).convert("RGBA") if isinstance(item, Image.Image) else item
-            for item in items
-        ]
         if len(items) == 1:
             return list_arrays(items[0])
-        return list_arrays([x for i in items for x in (i if np.ndim(i) == 4 else [i])])
+        are_batches = [not isinstance(item, Image.Image) and np.ndim(item) == 4 for item in items]
+        pairs = zip(items, are_batches, strict=True)
+        return list_arrays([x for item, is_batch in pairs for x in (item if is_batch else [item])])
     for item in items:
         if not isinstance(item, str | os.PathLike):
             raise UserError("Give either paths or arrays, not both.")

@@ -1,5 +1,6 @@
 """Divides labelled data into training, validation and test images."""
 
+import hashlib
 import math
 import unicodedata
 from collections import defaultdict
@@ -25,6 +26,20 @@ class Splits:
     train: ImageSet
     validation: ImageSet
     test: ImageSet
+
+    def require_unchanged(self) -> None:
+        for images in (self.train, self.validation, self.test):
+            images.require_unchanged()
+
+
+def data_digest(splits: Splits) -> str:
+    """Of the pictures that steer training, in order, wherever they lie."""
+    digest = hashlib.sha256()
+    for images in (splits.train, splits.validation):
+        digest.update(images.labels.astype("<i4").tobytes())
+        for picture in images.pictures:
+            digest.update(picture.source_hash)
+    return digest.hexdigest()
 
 
 def identical_groups(pictures: Iterable[Picture]) -> list[list[Picture]]:
@@ -99,12 +114,14 @@ def load_splits(
     if copies := sum(picture.pixel_hash in trained_on for picture in validation):
         note(f"Left {copies} images out of validation: they are in the training images too.")
         validation = [picture for picture in validation if picture.pixel_hash not in trained_on]
-    if copies := sum(picture.pixel_hash in trained_on for picture in test):
-        note(f"{copies} test images are in the training images too, which flatters the score.")
     if not validation:
         held_out = choose_validation(train)
         validation = [picture for picture in train if picture in held_out]
         train = [picture for picture in train if picture not in held_out]
+        trained_on = {picture.pixel_hash for picture in train}
+    if copies := sum(picture.pixel_hash in trained_on for picture in test):
+        note(f"Left {copies} images out of the test: they are in the training images too.")
+        test = [picture for picture in test if picture.pixel_hash not in trained_on]
 
     def numbered(pictures: list[Picture]) -> ImageSet:
         examples = [picture.example for picture in pictures]

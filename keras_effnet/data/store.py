@@ -5,7 +5,8 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, cast
@@ -13,9 +14,18 @@ from typing import IO, Any, cast
 import numpy as np
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.decoding import centre_crop, decode
+from keras_effnet.data.decoding import (
+    BadImage,
+    centre_crop,
+    decode,
+    for_tensorflow,
+    pillow_settings,
+)
 from keras_effnet.data.example import Example, Record
 from keras_effnet.data.reader import BadFile, read_each
+from keras_effnet.data.storage import TrackedFile
+from keras_effnet.errors import UserError
+from keras_effnet.files import writing_in
 
 CACHE_BYTES = 2 * 2**30
 # Past CACHE_BYTES, a picture is kept only if it has this many times the pixels that we use.
@@ -30,21 +40,41 @@ class Picture:
     original_size: tuple[int, int]
     shape: tuple[int, ...]
     pixel_hash: bytes
-    # Unlike `pixel_hash`, the same at every input size.
+    # The framing at which `pixel_hash` was taken, or None if the picture was not decoded.
+    hashed_at: Framing | None
+    # Unlike `pixel_hash`, the same at every input size. The split follows from it.
     source_hash: bytes
+    # Of the whole file or array.
+    digest: bytes
     offset: int | None = None
 
 
-def fingerprint(example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
-    """Note what splitting and checking need to know of a decoded picture."""
-    if isinstance(example.source, Path):
-        with example.source.open("rb") as file:
-            source_hash = hashlib.sha256(file.read(2**18)).digest()
-    elif isinstance(example.source, Record):
-        source_hash = example.source.digest
+def as_picture(
+    framing: Framing, example: Example, pixels: np.ndarray, size: tuple[int, int]
+) -> Picture:
+    """Note what splitting and checking need to know of a picture decoded at `framing`."""
+    if isinstance(content := example.content, np.ndarray):
+        source_hash = digest = hashlib.sha256(content.tobytes()).digest()
     else:
-        source_hash = hashlib.sha256(example.source.tobytes()).digest()
-    return Picture(example, size, pixels.shape, hashlib.sha256(pixels.data).digest(), source_hash)
+        digest = content.digest
+        source_hash = content.head_digest if isinstance(content, TrackedFile) else digest
+    pixel_hash = hashlib.sha256(pixels.data).digest()
+    return Picture(example, size, pixels.shape, pixel_hash, framing, source_hash, digest)
+
+
+@contextmanager
+def _reading_again(picture: Picture) -> Iterator[None]:
+    """A TFDS set's pictures are first decoded here, too late to leave a bad one out."""
+    try:
+        with pillow_settings():
+            yield
+    except BadImage as error:
+        raise UserError(f"Could not decode {picture.example.name}: {error}.") from error
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # on a full disk, closing tries to write once more
+        file.close()
 
 
 class Store:
@@ -57,18 +87,19 @@ class Store:
         self.framing, self.folder = framing, folder
         self.bad_files: list[BadFile] = []
         self._length = 0
-        if shared:
-            self._use(tempfile.NamedTemporaryFile(dir=folder, delete=False))  # noqa: SIM115
-        else:
-            self._use(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        self._where = folder or tempfile.gettempdir()
+        with writing_in(self._where):
+            if shared:
+                self._use(tempfile.NamedTemporaryFile(dir=folder, delete=False))  # noqa: SIM115
+            else:
+                self._use(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
 
     def _use(self, file: IO[bytes]) -> None:
         self._file: Any = file
         self._lock = threading.Lock()
-        weakref.finalize(self, file.close)
+        weakref.finalize(self, _discard, file)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._file.flush()
         return {**vars(self), "_file": self._file.name, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -79,26 +110,28 @@ class Store:
         """Read `examples` and return those that are usable. Records are left where they are."""
         if records := [x.source for x in examples if isinstance(x.source, Record)]:
             pairs = zip(examples, records, strict=True)
-            return [Picture(x, (0, 0), (), record.digest, record.digest) for x, record in pairs]
+            return [Picture(x, (0, 0), (), r.digest, None, r.digest, r.digest) for x, r in pairs]
         return list(read_each(examples, self.framing, self._keep, self.bad_files, activity))
 
     def _keep(self, example: Example, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
-        return self.put(fingerprint(example, pixels, size), pixels)
+        return self.put(as_picture(self.framing, example, pixels, size), pixels)
 
     def put(self, picture: Picture, pixels: np.ndarray) -> Picture:
         """`picture` as it stands in this store, given its `pixels` at this framing."""
         picture = replace(picture, shape=pixels.shape, offset=None)
         is_costly = math.prod(picture.original_size) > _COSTLY_RATIO * math.prod(pixels.shape[:2])
-        with self._lock:
+        with self._lock, writing_in(self._where):
             if is_costly or self._length < CACHE_BYTES:
                 picture.offset = self._file.seek(self._length)
                 self._length += self._file.write(pixels.data)
+                self._file.flush()
         return picture
 
     def pixels(self, picture: Picture) -> np.ndarray:
         """The very array that `decode` gave."""
         if picture.offset is None:
-            return decode(picture.example.source, self.framing)[0]
+            with _reading_again(picture):
+                return decode(picture.example.content, self.framing)[0]
         pixels = np.empty(picture.shape, "uint8")
         with self._lock:
             self._file.seek(picture.offset)
@@ -126,7 +159,14 @@ class ImageSet:
         return isinstance(self.pictures[0].example.source, Record)
 
     def encoded(self, index: int) -> bytes:
-        return cast(Record, self.pictures[index].example.source).read()
+        with _reading_again(picture := self.pictures[index]):
+            return for_tensorflow(cast(Record, picture.example.source).read())
+
+    def require_unchanged(self) -> None:
+        """Stop, naming the file, if one has changed or vanished since it was read."""
+        for picture in self.pictures:
+            if isinstance(content := picture.example.content, TrackedFile):
+                content.require_unchanged()
 
     def crops(self, rows: Iterable[int]) -> np.ndarray:
         """A uint8 batch, framed for evaluation."""

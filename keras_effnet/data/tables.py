@@ -6,7 +6,9 @@ from pathlib import Path
 
 from keras_effnet.data.example import Example, Listing
 from keras_effnet.data.folders import SPLIT_NAMES, clean_name
+from keras_effnet.data.storage import patiently
 from keras_effnet.errors import UserError
+from keras_effnet.files import file_name
 
 _HEADER_LINES = 20
 
@@ -24,14 +26,14 @@ def _find_header(text: str, table: Path) -> tuple[str, int, list[str]]:
 
 
 def _example(table: Path, row: dict[str, str]) -> Example:
-    path = table.parent / row["path"].replace("\\", "/")
+    path = table.parent / file_name(row["path"].replace("\\", "/"))
     return Example(str(path), path, clean_name(row["label"]))
 
 
 def list_table(table: Path) -> Listing:
     """Rows of `path` (relative to the CSV), `label` and, optionally, `split`."""
     try:
-        text = table.read_text(encoding="utf-8-sig")
+        text = patiently(table, lambda: table.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise UserError(
             f"{table} is not UTF-8 text. Give a folder, or save the table as 'CSV UTF-8'."

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from keras_effnet.architecture.network import body
+from keras_effnet.errors import UserError
 from keras_effnet.exporting.graph import INPUT, LOGITS, Node
 from keras_effnet.pretrained.checkpoint import Checkpoint
 
@@ -28,6 +30,11 @@ class _FoldingKit:
         self.nodes.append(Node(name=name, op=op, inputs=inputs, **like_input | fields))
         return self.nodes[-1]
 
+    def ends(self, layer: str) -> Node:
+        """Mark the last node as the output of a Keras layer."""
+        self.nodes[-1] = replace(self.nodes[-1], layer=layer)
+        return self.nodes[-1]
+
     def linear(
         self,
         x: Node,
@@ -39,6 +46,10 @@ class _FoldingKit:
         op: str = "convolution",
     ) -> Node:
         """A kernel whose last axis is the output channel, its bias and its activation."""
+        if activation not in (None, "relu6", "swish"):
+            raise UserError(
+                f"The layer {name!r} has the activation {activation!r}; only relu6 and swish fold."
+            )
         gain, side, padding = self.gains.get(name, 1.0), math.ceil(x.side / stride), "same"
         kernel = kernel.reshape((1,) * (4 - kernel.ndim) + kernel.shape) * gain
         kernel /= x.gain if op == "depthwise" else np.reshape(x.gain, (-1, 1))
@@ -78,21 +89,23 @@ class _FoldingKit:
         self, x: Node, name: str, channels: int, kernel: int, stride: int, activation: str | None
     ) -> Node:
         folded = self._folded(name, self.weights[f"{name}_conv"][0])
-        return self.linear(x, name, *folded, activation, stride)
+        self.linear(x, name, *folded, activation, stride)
+        return self.ends(f"{name}_norm")
 
     def depthwise(self, x: Node, name: str, kernel: int, stride: int, activation: str) -> Node:
         folded = self._folded(name, self.weights[f"{name}_conv"][0].swapaxes(2, 3))
-        return self.linear(x, name, *folded, activation, stride, "depthwise")
+        self.linear(x, name, *folded, activation, stride, "depthwise")
+        return self.ends(f"{name}_norm")
 
     def squeeze_excite(self, x: Node, name: str, hidden: int, activation: str) -> Node:
         reduce_kernel, reduce_bias, expand_kernel, expand_bias = self.weights[name]
         y = self.add(f"{name}_mean", "mean", x, side=1)
         y = self.linear(y, f"{name}_reduce", reduce_kernel, reduce_bias, activation)
         y = self.linear(y, f"{name}_expand", expand_kernel, expand_bias)
-        return self.add(name, "multiply", x, self.add(f"{name}_gate", "sigmoid", y))
+        return self.add(name, "multiply", x, self.add(f"{name}_gate", "sigmoid", y), layer=name)
 
     def shortcut(self, x: Node, skipped: Node, name: str, drop_rate: float) -> Node:
-        return self.add(f"{name}_add", "add", x, skipped)
+        return self.add(f"{name}_add", "add", x, skipped, layer=f"{name}_add")
 
 
 def _fold_body(checkpoint: Checkpoint, gains: Gains | None = None) -> _FoldingKit:
@@ -100,7 +113,7 @@ def _fold_body(checkpoint: Checkpoint, gains: Gains | None = None) -> _FoldingKi
     mean, deviation = 255 * np.array([kit.conventions.mean, kit.conventions.deviation], "float32")
     image = Node(name=INPUT, op="", inputs=(), side=architecture.framing.size, channels=3)
     # The mean stays an operation, because the stem pads with zeros after it.
-    x = kit.add("centred", "offset", image, constant=-mean, gain=deviation)
+    x = kit.add("centred", "offset", image, constant=-mean, gain=deviation, layer="pixels")
     body(kit, x, architecture)
     return kit
 
@@ -113,7 +126,8 @@ def fold_body(checkpoint: Checkpoint) -> list[Node]:
 def fold(checkpoint: Checkpoint, gains: Gains | None = None) -> list[Node]:
     """The graph of a classifier. `gains` change its tensors' scales, but not its logits."""
     kit = _fold_body(checkpoint, gains)
-    x = kit.add("pool", "mean", kit.nodes[-1], side=1)
+    x = kit.add("pool", "mean", kit.nodes[-1], side=1, layer="pool")
     kernel, bias = checkpoint.weights["logits"]
     kit.linear(x, LOGITS, kernel, bias)
+    kit.ends("logits")
     return kit.nodes

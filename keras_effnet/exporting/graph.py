@@ -35,6 +35,8 @@ class Node:
     constant: Any = field(default=None, repr=False)
     # Each channel holds its value in the original model times this.
     gain: np.ndarray | float = field(default=1.0, repr=False)
+    # The Keras layer whose output this is, if there is one.
+    layer: str = field(default="", repr=False)
 
 
 # In order of execution, from INPUT to LOGITS.

@@ -1,39 +1,89 @@
-"""The labels and preprocessing that travel inside an exported file."""
+"""What travels inside an exported file: labels, preprocessing and a checksum."""
 
 import json
+import re
 import zipfile
+import zlib
+from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from keras_effnet.architecture.description import Description
 from keras_effnet.errors import UserError
+from keras_effnet.files import parsing, zip_member
 
-DESCRIPTION_FILE = "keras_effnet.json"
+DESCRIPTION_FILE, LABELS_FILE, EXTRAS_FOLDER = "keras_effnet.json", "labels.txt", "assets.extra"
+# A .tflite or .onnx file ends in this text, and `add_checksum` fills in its length and its CRC.
+BLANK_CHECKSUM = f"crc32 {0:012} {0:08x}"
+EXPORT_AGAIN = "Delete it and export it again."
 
 
 def attachments(description: Description) -> dict[str, str]:
     """Text by file name. The first two are for programs that run the model without us."""
     framing = description.architecture.framing
     return {
-        "labels.txt": "".join(f"{name}\n" for name in description.labels),
+        LABELS_FILE: "".join(f"{name}\n" for name in description.labels),
         "preprocessing.json": json.dumps({**vars(framing), "pixels": "RGB from 0 to 255"}),
         DESCRIPTION_FILE: description.to_json(),
     }
 
 
-def attach(path: Path, description: Description) -> None:
-    """Add the attachments to a zip, or append them as one, as LiteRT's associated files are."""
-    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in attachments(description).items():
-            archive.writestr(name, text)
+def attach(path: Path, texts: Mapping[str, str], comment: str = "") -> None:
+    """Add `texts` to a zip, or append them as one. MediaPipe reads only uncompressed members."""
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_STORED) as archive:
+        archive.comment = comment.encode()
+        for name, text in texts.items():
+            archive.writestr(zipfile.ZipInfo(name), text)  # undated, so equal models are equal
+
+
+def _checksum(content: bytes) -> bytes:
+    crc = zlib.crc32(memoryview(content)[: -len(BLANK_CHECKSUM)])
+    return f"crc32 {len(content):012} {crc:08x}".encode()
+
+
+def add_checksum(path: Path) -> None:
+    checksum = _checksum(path.read_bytes())
+    with path.open("r+b") as file:
+        file.seek(-len(checksum), 2)
+        file.write(checksum)
+
+
+def change_since_export(content: bytes) -> str | None:
+    """None, "damaged", or "edited" if another tool gave the file another length."""
+    found = re.fullmatch(rb"crc32 (\d{12}) \w{8}", content[-len(BLANK_CHECKSUM) :])
+    if not found or found[0] == _checksum(content):
+        return None
+    return "damaged" if int(found[1]) == len(content) else "edited"
+
+
+def require_onnx() -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise UserError("ONNX needs two more packages: pip install onnx onnxruntime")
+
+
+def attached_text(path: Path, name: str) -> str | None:
+    """One attachment of a file in any of the formats, if it has it."""
+    if path.is_dir():
+        file = path / EXTRAS_FOLDER / name
+        return file.read_text("utf-8") if file.is_file() else None
+    if path.suffix.lower() != ".onnx":
+        return zip_member(path, name)
+    require_onnx()
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        properties = onnx.ModelProto.FromString(path.read_bytes()).metadata_props
+    except DecodeError:
+        return None
+    return next((entry.value for entry in properties if entry.key == name), None)
 
 
 def attached_description(path: Path) -> Description | None:
-    """The description that `attach` added to a file, if it did."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return Description.from_json(archive.read(DESCRIPTION_FILE).decode())
-    except (zipfile.BadZipFile, KeyError):
-        return None
+    """None unless `export` wrote the file."""
+    with parsing(path, EXPORT_AGAIN):
+        text = attached_text(path, DESCRIPTION_FILE)
+        return None if text is None else Description.from_json(text)
 
 
 def not_ours(path: Path) -> UserError:

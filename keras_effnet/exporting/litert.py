@@ -168,11 +168,15 @@ class _Writer:
 
 
 def to_litert(
-    model: Graph | Quantized, precision: str = "float32", input_shape: tuple[int, ...] | None = None
+    model: Graph | Quantized,
+    precision: str = "float32",
+    input_shape: tuple[int, ...] | None = None,
+    metadata: bytes = b"",
 ) -> bytes:
     """The flatbuffer: int8 for a quantized model, else with weights in `precision`.
 
-    `input_shape` is for a piece of a graph, which does not start from pixels.
+    `input_shape` is for a piece of a graph, which does not start from pixels. `metadata` is
+    the standard `TFLITE_METADATA`.
     """
     writer = _Writer(precision, model if isinstance(model, Quantized) else None)
     image, output = writer.network(
@@ -196,6 +200,9 @@ def to_litert(
             )
         ],
     )
+    if metadata:
+        file.metadata = [schema.MetadataT(name="TFLITE_METADATA", buffer=len(writer.buffers))]
+        writer.buffers.append(schema.BufferT(data=np.frombuffer(metadata, "uint8")))
     builder = _Builder(sum(len(buffer.data) for buffer in writer.buffers[1:]) + 2**20)
     builder.Finish(file.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

@@ -1,5 +1,6 @@
 """Writes a graph as ONNX, for any batch size."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from keras_effnet.architecture.description import Description
 from keras_effnet.exporting.graph import CONVOLUTIONS, INPUT, LOGITS, Graph, Node
-from keras_effnet.exporting.labels import attachments
 
 OPSET, _IR_VERSION = 13, 7
 _OPERATORS = {
@@ -28,7 +27,7 @@ def _pads(node: Node, input_side: int, margin: int) -> list[int]:
     return [before, before, after, after]
 
 
-def write_onnx(path: Path, graph: Graph, description: Description) -> None:
+def write_onnx(path: Path, graph: Graph, name: str, properties: Mapping[str, str]) -> None:
     """The input is channels-last like every other format's; inside, ONNX has channels first."""
     operators: list[Any] = []
     constants: list[Any] = []
@@ -45,7 +44,7 @@ def write_onnx(path: Path, graph: Graph, description: Description) -> None:
     nodes = {node.name: node for node in graph}
     add("Transpose", [INPUT], "planes", perm=[0, 3, 1, 2])
     for node in graph:
-        inputs: list[Any] = ["planes" if name == INPUT else name for name in node.inputs]
+        inputs: list[Any] = ["planes" if x == INPUT else x for x in node.inputs]
         if node.op in CONVOLUTIONS:
             source, output = nodes[inputs[0]], node.name + "/linear" * node.relu6
             add(
@@ -56,6 +55,7 @@ def write_onnx(path: Path, graph: Graph, description: Description) -> None:
                     node.bias,
                 ],
                 output,
+                kernel_shape=node.kernel.shape[:2],
                 strides=[node.stride] * 2,
                 pads=_pads(node, source.side, source.margin),
                 group=node.channels if node.op == "depthwise" else 1,
@@ -72,10 +72,10 @@ def write_onnx(path: Path, graph: Graph, description: Description) -> None:
     image = helper.make_tensor_value_info(INPUT, real, ["batch", side, side, 3])
     output = helper.make_tensor_value_info("probabilities", real, ["batch", graph[-1].channels])
     model = helper.make_model(
-        helper.make_graph(operators, description.architecture.name, [image], [output], constants),
+        helper.make_graph(operators, name, [image], [output], constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="keras_effnet",
     )
-    helper.set_model_props(model, attachments(description))
+    helper.set_model_props(model, dict(properties))
     path.write_bytes(model.SerializeToString())

@@ -2,19 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import keras
 import tensorflow as tf
 
 from keras_effnet.architecture.builder import build
 from keras_effnet.data.augmentation import Augmentation
-from keras_effnet.data.pipeline import training_batches
+from keras_effnet.data.pipeline import plain_errors, training_batches
+from keras_effnet.exporting.evidence import Evidence, Verdict
 from keras_effnet.exporting.grids import Quantized
 from keras_effnet.exporting.quantizing import Quantizer
+from keras_effnet.exporting.runners import Runner
 from keras_effnet.exporting.samples import Samples
 from keras_effnet.exporting.simulation import simulation_of
 from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.progress import note
 from keras_effnet.training.callbacks import Progress
 from keras_effnet.training.optimizers import FusedAdamW
 
@@ -23,20 +26,24 @@ _LEARNING_RATE, _LABEL_SHARE = 1e-4, 0.1
 
 
 def _retrained(model: Quantized, checkpoint: Checkpoint, samples: Samples) -> Quantized:
-    """Quantization-aware training towards the float model's answers and, a little, the labels."""
+    """Quantization-aware training towards the float model's answers and, a little, any labels."""
     student = simulation_of(model, checkpoint.description)
     teacher = build(checkpoint.description, checkpoint.weights, dtype="float32")
     images, architecture = samples.fitting, checkpoint.architecture
     augment = Augmentation(size=architecture.framing.size, min_area=0.5, lighting=0.1, flip=False)
 
     def taught(pixels: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return pixels, (1 - _LABEL_SHARE) * teacher(pixels) + _LABEL_SHARE * labels
+        share = _LABEL_SHARE if samples.labelled else 0
+        return pixels, (1 - share) * teacher(pixels) + share * labels
 
     steps = min(_MOST_STEPS, math.ceil(_EPOCHS * len(images) / _BATCH_SIZE))
     batches = training_batches(images, architecture.classes, augment, _BATCH_SIZE, 0).map(taught)
     schedule = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
     student.compile(FusedAdamW(schedule), "categorical_crossentropy")
-    student.fit(batches, steps_per_epoch=steps, callbacks=[Progress()], shuffle=False, verbose=0)
+    with plain_errors():
+        student.fit(
+            batches, steps_per_epoch=steps, callbacks=[Progress()], shuffle=False, verbose=0
+        )
     return student.get_layer("int8").quantized()
 
 
@@ -50,8 +57,26 @@ class Remedies:
     def __iter__(self) -> Iterator[tuple[str, Quantized]]:
         yield "calibration", self._quantizer.quantize()
         yield "full equalisation", (model := self._quantizer.quantize(share=1))
-        if self._samples.labelled:
-            yield "quantization-aware training", _retrained(model, self._checkpoint, self._samples)
+        yield "quantization-aware training", _retrained(model, self._checkpoint, self._samples)
+
+    def best(
+        self, evidence: Evidence, written: Callable[[Quantized], Runner], max_drop: float
+    ) -> tuple[str, Quantized, Verdict]:
+        """The first method that does well on the validation images, or else the closest there.
+
+        If that first one is refused all the same, the rest are tried, but no test image chooses.
+        """
+        tried, is_refused = [], False
+        for method, model in self:
+            loss, divergence = evidence.for_choosing(runner := written(model))
+            tried.append((divergence, method, model, runner))
+            if loss <= max_drop and not is_refused:
+                if not (verdict := evidence.verdict(runner)).fault:
+                    return method, model, verdict
+                is_refused = True
+            note(f"After {method}, the file may still lose more than --max-drop {max_drop:g}.")
+        _, method, model, runner = min(tried, key=lambda attempt: attempt[0])
+        return method, model, evidence.verdict(runner)
 
     def worst_layers(self, count: int = 5) -> str:
         """The tensors expected to cause the most error, with their shares of it."""

@@ -10,8 +10,13 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_effnet.architecture.description import Description
-from keras_effnet.exporting.formats import EXTRAS_FOLDER, require_onnx
-from keras_effnet.exporting.labels import DESCRIPTION_FILE, attached_description, not_ours
+from keras_effnet.errors import UserError
+from keras_effnet.exporting.labels import (
+    EXPORT_AGAIN,
+    attached_description,
+    change_since_export,
+    not_ours,
+)
 from keras_effnet.machine import CORES
 from keras_effnet.pretrained.loader import load_keras_file
 
@@ -54,44 +59,42 @@ def parallel_runner(content: bytes) -> Runner:
     return run
 
 
-def _open_onnx(path: Path, threads: int) -> tuple[Description, Runner]:
-    require_onnx()
+def _onnx_runner(content: bytes, threads: int) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        text = session.get_modelmeta().custom_metadata_map[DESCRIPTION_FILE]
-    except Exception as error:  # onnxruntime's errors share no narrower class
-        raise not_ours(path) from error
-    return Description.from_json(text), lambda x: session.run(None, {"image": x.astype("f")})[0]
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    return lambda crops: session.run(None, {"image": crops.astype("float32")})[0]
 
 
-def _open_saved_model(path: Path) -> tuple[Description, Runner]:
+def _saved_model_runner(path: Path) -> Runner:
     import tensorflow as tf
 
-    if not (file := path / EXTRAS_FOLDER / DESCRIPTION_FILE).is_file():
-        raise not_ours(path)
     served = tf.saved_model.load(path)
-    return Description.from_json(file.read_text()), lambda x: served.serve(x.astype("f")).numpy()
+    return lambda crops: served.serve(crops.astype("float32")).numpy()
 
 
 def open_exported(path: Path, threads: int = DEFAULT_THREADS) -> tuple[Description, Runner] | None:
     """The description and runner of an exported file, or None if `path` is something else."""
     suffix = path.suffix.lower() if path.is_file() else None
-    if (path / "saved_model.pb").is_file():
-        return _open_saved_model(path)
-    if suffix == ".onnx":
-        return _open_onnx(path, threads)
-    if suffix == ".tflite":
-        if not (description := attached_description(path)):
-            raise not_ours(path)
-        try:
-            return description, litert_runner(path.read_bytes(), threads)
-        except (ValueError, RuntimeError) as error:
-            raise not_ours(path) from error
     if suffix == ".keras" and (description := attached_description(path)):
         model = load_keras_file(path)
         return description, lambda crops: model.predict_on_batch(crops.astype("float32"))
-    return None
+    if suffix not in (".tflite", ".onnx") and not (path / "saved_model.pb").is_file():
+        return None
+    content, damaged = path.read_bytes() if suffix else b"", f"{path} is damaged. {EXPORT_AGAIN}"
+    if change_since_export(content) == "damaged":
+        raise UserError(damaged)
+    if not (description := attached_description(path)):
+        raise not_ours(path)
+    size = description.architecture.framing.size
+    try:  # a SavedModel, or a file from before 0.5.0, has no checksum of ours
+        opener = litert_runner if suffix == ".tflite" else _onnx_runner
+        runner = opener(content, threads) if suffix else _saved_model_runner(path)
+        runner(np.zeros((1, size, size, 3), "uint8"))
+    except MemoryError:
+        raise
+    except Exception as error:  # the runtimes' errors share no narrower class
+        raise UserError(damaged) from error
+    return description, runner

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_effnet.architecture.description import Description
+from keras_effnet.architecture.tracing import is_plain_graph
 from keras_effnet.exporting.graph import CONVOLUTIONS, Node, compute, run
 from keras_effnet.exporting.grids import KERNEL_LEVELS, PIXEL_GRID, Grid, Quantized, rounded
 from keras_effnet.layers.dispatch import Tensor, register
@@ -115,5 +116,12 @@ def simulation_of(model: Quantized, description: Description, softmax: bool = Tr
 
 
 def simulated_layer(model: keras.Model) -> Int8Network | None:
-    """The int8 layer of a quantization-aware model."""
-    return next((layer for layer in model.layers if isinstance(layer, Int8Network)), None)
+    """The int8 layer of a quantization-aware model, if the model is still that layer alone."""
+    inner = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
+    is_alone = (
+        [type(layer) for layer in inner] == [Int8Network, keras.layers.Activation]
+        and inner[1].activation in (keras.activations.softmax, keras.activations.linear)
+        and is_plain_graph(model)
+        and len(getattr(model, "operations", model.layers)) == len(model.layers)
+    )
+    return inner[0] if is_alone else None

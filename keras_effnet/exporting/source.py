@@ -1,50 +1,47 @@
 """The model and the images that an export starts from."""
 
-import os
-from pathlib import Path
+from dataclasses import replace
 
 import keras
 
 from keras_effnet.architecture.description import Description
-from keras_effnet.data.records import PREFIX
-from keras_effnet.data.sources import Data, lasting_name, list_data
+from keras_effnet.data.sources import Data, list_data
 from keras_effnet.errors import UserError
+from keras_effnet.exporting.checking import Altered
 from keras_effnet.exporting.quantizing import Quantizer
 from keras_effnet.exporting.samples import Samples, choose_samples
 from keras_effnet.exporting.simulation import simulation_of
-from keras_effnet.opening import ModelLike, is_name, open_model, unaltered_checkpoint
+from keras_effnet.opening import ModelLike, classifier_checkpoint, model_path, open_model
 from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE, read_record
+from keras_effnet.pretrained.loader import provenance_of
+from keras_effnet.training_data import remembered_data, trained_on
 
 
 def exportable(model: keras.Model | Checkpoint, job: str = "Export") -> Checkpoint:
     """The weights to export, or the reason why there are none."""
-    if checkpoint := model if isinstance(model, Checkpoint) else unaltered_checkpoint(model):
-        return checkpoint
-    raise UserError(
-        f"{job} takes a square RGB classifier as EfficientNet, MobileNetV1 or train made it: "
-        "for your own classes, build it with classes= or class_names=. A model with other "
-        "layers or inputs can use Keras's own model.export()."
-    )
+    try:
+        return model if isinstance(model, Checkpoint) else classifier_checkpoint(model)
+    except Altered as error:
+        raise UserError(
+            f"{error} {job} takes a square RGB classifier as EfficientNet, MobileNetV1 or train "
+            "made it: for your own classes, build it with classes= or class_names=. A model with "
+            "other layers or inputs can use Keras's own model.export()."
+        ) from error
 
 
-def remembered_data(model: ModelLike) -> str | None:
-    """The data that a run was trained on, if it is still there."""
-    if not isinstance(model, str | os.PathLike) or is_name(model):
-        return None
-    path = Path(model).expanduser()
-    run = path.parent if path.name == MODEL_FILE else path
-    data = read_record(run).get("data") if (run / RECORD_FILE).is_file() else None
-    return data if data and (data.startswith(PREFIX) or Path(data).exists()) else None
+def with_provenance(checkpoint: Checkpoint, model: ModelLike) -> Checkpoint:
+    """A run's file knows more of its past than the Keras model in it does."""
+    if (path := model_path(model)) and path.suffix == ".keras":
+        return replace(checkpoint, provenance=provenance_of(path))
+    return checkpoint
 
 
 def samples_for(model: ModelLike, description: Description, data: Data | None) -> Samples | None:
     """Images from `data`, or else from what the run remembers."""
-    remembered = remembered_data(model)
-    if data is None and (data := remembered) is None:
+    if data is None and (data := remembered_data(model)) is None:
         return None
-    trained_on = remembered is not None and lasting_name(data) == remembered
-    return choose_samples(list_data(data, needs_labels=False), description, trained_on)
+    listing = list_data(data, needs_labels=False)
+    return choose_samples(listing, description, trained_on(model, listing))
 
 
 def require_samples(samples: Samples | None) -> Samples:
@@ -67,6 +64,7 @@ def quantization_aware(model: ModelLike, data: Data | None = None) -> keras.Mode
     samples = require_samples(samples_for(model, checkpoint.description, data))
     quantized = Quantizer(checkpoint, samples.calibration()).quantize()
     logits = (
-        isinstance(opened, keras.Model) and opened.layers[-1].activation is keras.activations.linear
+        isinstance(opened, keras.Model)
+        and getattr(opened.layers[-1], "activation", None) is keras.activations.linear
     )
     return simulation_of(quantized, checkpoint.description, softmax=not logits)

@@ -1,5 +1,7 @@
 """Stands a LiteRT body in for a Keras model's own, which is twice as fast on a CPU."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,31 +10,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_effnet.architecture.builder import describe, weights_by_layer
+from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.model import Network
 from keras_effnet.architecture.network import output_layer
 from keras_effnet.data.pipeline import without_autotuning
-from keras_effnet.errors import UserError
+from keras_effnet.exporting.checking import Altered, checkpoint_of
 from keras_effnet.exporting.folding import fold_body
 from keras_effnet.exporting.litert import to_litert
 from keras_effnet.exporting.runners import Runner, parallel_runner
 from keras_effnet.layers.cpu import is_only_device
 from keras_effnet.pretrained.checkpoint import Checkpoint
 
-_TOLERANCE = 1e-3
 # For each model: the size and the weights that its twin was made for, and the twin.
 _twins: WeakKeyDictionary[keras.Model, tuple[int, list[np.ndarray], keras.Model | None]]
 _twins = WeakKeyDictionary()
 
 
-def checkpoint_of(model: keras.Model) -> Checkpoint:
-    return Checkpoint(describe(model), weights_by_layer(model))
-
-
 def can_fold(model: keras.Model) -> bool:
     """Whether `model` is one of ours that computes in float32 on one CPU, from RGB."""
     return (
-        isinstance(model, Network)
+        type(model) is Network
         and is_only_device()
         and model.distribute_strategy.num_replicas_in_sync == 1
         and model.inputs[0].shape[-1] == 3
@@ -54,8 +51,9 @@ def body_runner(checkpoint: Checkpoint) -> Runner:
 def pooled_features(model: keras.Model) -> Runner:
     """From a batch of square images to what a classifier's `logits` layer takes."""
     if can_fold(model):
-        body = body_runner(checkpoint_of(model))
-        return lambda images: body(images).mean(axis=(1, 2))
+        with suppress(Altered):
+            body = body_runner(checkpoint_of(model))
+            return lambda images: body(images).mean(axis=(1, 2))
     pool = tf.function(keras.Model(model.input, model.get_layer("logits").input), autograph=False)
     return lambda images: pool(tf.cast(images, tf.float32)).numpy()
 
@@ -69,20 +67,16 @@ def _as_layer(body: Runner, shape: tuple[int, ...]) -> keras.Layer:
 
 def _make_twin(model: keras.Model, size: int) -> keras.Model | None:
     """None if the layers no longer do what the description says, as after an edited config."""
-    sample = np.random.default_rng(0).uniform(0, 255, (1, size, size, 3)).astype("float32")
     try:
-        checkpoint = checkpoint_of(model)
-        last_map = model.get_layer(output_layer(checkpoint.architecture)).output
-        body = body_runner(checkpoint)
-        found, expected = body(sample), keras.Model(model.inputs, last_map)([sample]).numpy()
-    except (UserError, KeyError, ValueError, RuntimeError):
+        architecture = replace(describe(model).architecture.at_size(size), classes=0)
+        body = body_runner(checkpoint_of(model, architecture))
+        last_map = model.get_layer(output_layer(architecture)).output
+        top = keras.Model(last_map, model.output)
+    except ValueError:  # altered, or its top reaches past the last map
         return None
-    margin = _TOLERANCE * np.abs(expected).max()
-    if found.shape != expected.shape or not np.allclose(found, expected, 0, margin):
-        return None
+    shape = body(np.zeros((1, size, size, 3), "float32")).shape[1:]
     image = keras.Input((size, size, 3), dtype="float32", name=model.input.name)
-    top = keras.Model(last_map, model.output)
-    return keras.Model(image, top(_as_layer(body, found.shape[1:])(image)), name=model.name)
+    return keras.Model(image, top(_as_layer(body, shape)(image)), name=model.name)
 
 
 def in_slices(x: Any, batch_size: int) -> Any:

@@ -6,6 +6,7 @@ The convolutions stay outside XLA, where oneDNN runs them faster.
 """
 
 import os
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -46,6 +47,21 @@ def read(*weights: Any) -> list[Tensor]:
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False)
+
+
+def _custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.custom_gradient`, which would keep each traced gradient, and so its graph, for good."""
+
+    def owned_by_graph(*inputs: Tensor) -> Any:
+        outputs, gradient = function(*inputs)
+        if tf.executing_eagerly():
+            return outputs, gradient
+        graph = tf.compat.v1.get_default_graph()
+        graph.own_gradients = [*getattr(graph, "own_gradients", ()), gradient]
+        weak = weakref.proxy(gradient)
+        return outputs, lambda *upstream: weak(*upstream)
+
+    return tf.custom_gradient(owned_by_graph)
 
 
 def _untaped(*tensors: Tensor) -> list[Tensor]:
@@ -118,7 +134,7 @@ def _partial_sums(
     return tf.add_n(folds), pair(slice(_FOLDS * length, None))
 
 
-@tf.custom_gradient
+@_custom_gradient
 def _as_pairs(numbers: Tensor) -> Any:
     """A view of complex numbers as (real, imaginary), for which XLA would make a copy."""
     return tf.bitcast(numbers, tf.float32), lambda pairs: tf.bitcast(pairs, tf.complex64)
@@ -154,7 +170,7 @@ def moments(x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """Per-channel mean and variance. Pass them to `normalize`, which owns their gradient."""
 
     # Only a second derivative reaches this gradient.
-    @tf.custom_gradient
+    @_custom_gradient
     def run(x: Tensor) -> Any:
         mean, variance = _moments(*_untaped(x), epsilon)
 
@@ -179,7 +195,7 @@ def normalize(
 ) -> Tensor:
     """Batch normalisation and its activation, given the `moments` of `x`."""
 
-    @tf.custom_gradient
+    @_custom_gradient
     def run(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
         inverse = tf.math.rsqrt(variance + epsilon)
         scale = gamma * inverse
@@ -199,7 +215,7 @@ def frozen_affine(x: Tensor, scale: Tensor, shift: Tensor, activation: str | Non
     """A frozen batch norm and its activation: only `x` has a gradient."""
     scale, shift = _untaped(scale, shift)
 
-    @tf.custom_gradient
+    @_custom_gradient
     def run(x: Tensor) -> Any:
         y = _affine(*_untaped(x), scale, shift, activation)
         return y, lambda dy: _affine_backward(dy, x, scale, shift, activation)
@@ -235,7 +251,7 @@ def _excite_backward(
 def squeeze_excite(x: Tensor, weights: list[Tensor], activation: Any) -> Tensor:
     """Pool, two dense layers and the gate; `weights` are their kernels and biases in order."""
 
-    @tf.custom_gradient
+    @_custom_gradient
     def run(x: Tensor, *weights: Tensor) -> Any:
         def gradient(dy: Tensor, dpooled: Tensor) -> Any:
             return _excite_backward(dy, dpooled, x, pooled, list(weights), activation)
@@ -261,7 +277,7 @@ def depthwise(x: Tensor, kernel: Tensor, stride: int, padding: str) -> Tensor:
     """
     strides = [1, stride, stride, 1]
 
-    @tf.custom_gradient
+    @_custom_gradient
     def run(x: Tensor, kernel: Tensor) -> Any:
         y = tf.nn.depthwise_conv2d(x, kernel, strides, padding)
         totals = [

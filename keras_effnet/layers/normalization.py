@@ -18,7 +18,11 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
     def __init__(self, activation: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.activation = activation
-        self._activate = keras.activations.get(activation)
+        keras.activations.get(activation)  # refuses an unknown one
+
+    @property
+    def _activate(self) -> Any:
+        return keras.activations.get(self.activation)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         is_plain = self.center and self.scale and not (self.renorm or self.synchronized)

@@ -32,8 +32,12 @@ class SqueezeExcite(keras.layers.Layer):
         self.hidden = hidden
         self.activation = activation
         self.seed = seed
-        self._activate = keras.activations.get(activation)
+        keras.activations.get(activation)  # refuses an unknown one
         self.input_spec = keras.InputSpec(ndim=4)
+
+    @property
+    def _activate(self) -> Any:
+        return keras.activations.get(self.activation)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         channels = input_shape[-1]

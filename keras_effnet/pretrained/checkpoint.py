@@ -9,6 +9,16 @@ from keras_effnet.errors import UserError
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """The published checkpoint that weights go back to, and the images they have learned since."""
+
+    repository: str | None = None
+    revision: str | None = None
+    # JSON, as `Fingerprints` reads it.
+    trained_on: str = ""
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """`weights` maps our layer names to their arrays; empty, it stands for a random start."""
 
@@ -18,20 +28,27 @@ class Checkpoint:
     inherited_from: str | None = None
     # Which of that model's pooled features each of these weights' comes from.
     inherited_features: tuple[int, ...] = ()
+    provenance: Provenance = Provenance()
 
     @property
     def architecture(self) -> Architecture:
         return self.description.architecture
 
+    def misfit(self) -> str | None:
+        """The first layer whose weights are missing or of another size."""
+        for layer in cost(self.architecture).layers:
+            copies = 2 if layer.kind == "batch norm" else 1  # its statistics are no parameters
+            if sum(x.size for x in self.weights.get(layer.name, [])) != copies * layer.parameters:
+                return layer.name
+        return None
+
     def require_whole(self, source: object) -> "Checkpoint":
         """Refuse weights that would leave a layer at its random start, or not fit it."""
-        for layer in cost(self.architecture).layers:
-            learned = self.weights.get(layer.name, [])[: 2 if layer.kind == "batch norm" else None]
-            if sum(array.size for array in learned) != layer.parameters:
-                raise UserError(
-                    f"{source} does not hold a whole {self.architecture.name}: "
-                    f"the layer {layer.name} is missing or has another shape."
-                )
+        if name := self.misfit():
+            raise UserError(
+                f"{source} does not hold a whole {self.architecture.name}: "
+                f"the layer {name} is missing or has another shape."
+            )
         return self
 
     def with_architecture(self, architecture: Architecture) -> "Checkpoint":

@@ -1,7 +1,7 @@
 """Finds the weights that a `weights=` argument names."""
 
-import json
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,12 +11,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_effnet.architecture.builder import describe, own_network, weights_by_layer
+from keras_effnet.architecture.builder import own_network
 from keras_effnet.architecture.description import Architecture, Description, Framing
 from keras_effnet.architecture.families import efficientnet
-from keras_effnet.errors import UserError
+from keras_effnet.errors import StorageError, UserError
+from keras_effnet.exporting.checking import Altered, checkpoint_of
+from keras_effnet.files import ZIP_ERRORS, read_json, writing_in, zip_member
 from keras_effnet.pretrained.catalog import imagenet_repositories
-from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.pretrained.checkpoint import Checkpoint, Provenance
 from keras_effnet.pretrained.importance import made_up_photos
 from keras_effnet.pretrained.inheriting import Ancestor, can_inherit
 from keras_effnet.pretrained.layouts import read_published
@@ -25,28 +27,57 @@ from keras_effnet.scaling import BASE_SIZE
 
 PathLike = str | os.PathLike[str]
 MODEL_FILE, RECORD_FILE = "model.keras", "run.json"
+# In the zip of a run's model, and of the files exported from it.
+FINGERPRINTS_FILE = "trained_on.json"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
 
 
 def read_record(run: PathLike) -> dict[str, Any]:
-    return json.loads(Path(run, RECORD_FILE).read_bytes())
+    advice = "Put it back from a copy, or delete it: the run's model works without it."
+    return read_json(Path(run, RECORD_FILE), advice)
+
+
+def record_beside(path: Path) -> dict[str, Any]:
+    """The record of the run whose model is at `path`, or else an empty one."""
+    is_of_run = path.name == MODEL_FILE and path.with_name(RECORD_FILE).is_file()
+    return read_record(path.parent) if is_of_run else {}
+
+
+def provenance_of(path: Path) -> Provenance:
+    """Of a `.keras` or safetensors file. The hub's cache names its folders by their origin."""
+    if path.suffix == ".keras":
+        record, trained_on = record_beside(path), zip_member(path, FINGERPRINTS_FILE)
+        return Provenance(record.get("repository"), record.get("revision"), trained_on or "")
+    found = re.search(r"/models--([^/]+)/snapshots/([^/]+)$", path.absolute().parent.as_posix())
+    return Provenance(found[1].replace("--", "/"), found[2]) if found else Provenance()
 
 
 def _download(repository: str) -> Path:
     """The folder that holds a repository's two files. A cached copy needs no network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    def fetch(name: str, **options: Any) -> Path:
+        cached = try_to_load_from_cache(repository, name, **options)
+        is_cached = isinstance(cached, str)
+        return Path(str(cached) if is_cached else hf_hub_download(repository, name, **options))
 
     try:
-        for name in (_CONFIG, _TENSORS):
-            cached = try_to_load_from_cache(repository, name)
-            path = cached if isinstance(cached, str) else hf_hub_download(repository, name)
+        with writing_in(constants.HF_HUB_CACHE):
+            folder = fetch(_CONFIG).parent
+            # The repository may have moved on since the first file was cached.
+            return (
+                folder
+                if (folder / _TENSORS).exists()
+                else fetch(_TENSORS, revision=folder.name).parent
+            )
+    except StorageError:
+        raise
     except Exception as error:  # the hub client raises its HTTP library's errors too
         raise UserError(
             f"Could not download {repository} ({type(error).__name__}). Check the name and the "
             f"connection, or fetch {_CONFIG} and {_TENSORS} from "
             f"https://huggingface.co/{repository} into a folder and give its path as the weights."
         ) from error
-    return Path(path).parent
 
 
 def load_keras_file(path: Path) -> keras.Model:
@@ -54,8 +85,15 @@ def load_keras_file(path: Path) -> keras.Model:
     if not zipfile.is_zipfile(path):
         raise UserError(f"{path} is not a whole .keras file.")
     try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # Keras would load wrong weights without a word
+    except ZIP_ERRORS as error:
+        damaged = str(error)
+    if damaged is not None:
+        raise UserError(f"{path} is damaged ({damaged}). Put it back from a copy.")
+    try:
         return keras.saving.load_model(path, compile=False)
-    except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
+    except (ValueError, TypeError, KeyError, OSError) as error:
         raise UserError(f"Could not open {path}: {str(error).splitlines()[0]}") from error
 
 
@@ -86,11 +124,15 @@ def read_checkpoint(source: PathLike) -> Checkpoint:
     """The weights at `source`, with the architecture that they are for."""
     path = locate(source)
     if path.suffix == ".keras":
-        model = own_network(load_keras_file(path))
-        return Checkpoint(describe(model), weights_by_layer(model)).require_whole(path)
-    if not path.with_name(_CONFIG).is_file():
+        try:
+            checkpoint = checkpoint_of(own_network(load_keras_file(path)))
+        except Altered as error:
+            raise UserError(f"{path} does not hold a whole, unchanged model. {error}") from error
+    elif path.with_name(_CONFIG).is_file():
+        checkpoint = read_published(path.with_name(_CONFIG), path)
+    else:
         raise UserError(f"{path} needs its {_CONFIG} beside it, to tell how it was trained.")
-    return read_published(path.with_name(_CONFIG), path)
+    return replace(checkpoint, provenance=provenance_of(path))
 
 
 def _imagenet_checkpoint(architecture: Architecture) -> Checkpoint:
@@ -99,6 +141,8 @@ def _imagenet_checkpoint(architecture: Architecture) -> Checkpoint:
     for repository in imagenet_repositories(architecture):
         try:
             return read_checkpoint(f"hf://{repository}")
+        except StorageError:
+            raise
         except UserError as error:
             errors.append(error)
     raise errors[0]

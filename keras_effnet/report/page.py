@@ -11,9 +11,8 @@ from PIL import Image
 from keras_effnet.classifier import Classifier
 from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.reader import BadFile, read_each
-from keras_effnet.errors import UserError
 from keras_effnet.report import plots
-from keras_effnet.report.gradcam import GradCam
+from keras_effnet.report.gradcam import GradCam, Unexplainable
 from keras_effnet.report.templates import write_page
 from keras_effnet.scores import Scores
 
@@ -63,6 +62,11 @@ def _cards(
     return cards
 
 
+def is_from_evaluate(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="keras-effnet evaluate">' in file.read(1024)
+
+
 def write_report(
     path: Path,
     classifier: Classifier,
@@ -72,15 +76,19 @@ def write_report(
     history: Mapping[str, Sequence[float]] | None = None,
     pruning: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write the page for `scores`, which are the classifier's on the images of `split`."""
+    """Write the page for `scores`, which are the classifier's on the images of `split`.
+
+    A run's page has a `history`.
+    """
     try:
         explained = _cards(classifier, scores, _explained(scores), GradCam(classifier))
-    except UserError:  # this kind of model has no gradients to offer
+    except Unexplainable:
         explained = []
     pairs = Counter(zip(scores.labels.tolist(), scores.chosen.tolist(), strict=True))
     write_page(
         path,
         "page.html",
+        command="evaluate" if history is None else "train",
         model=classifier.description.architecture.name,
         size=classifier.framing.size,
         cost=classifier.cost(),

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from keras_effnet.files import replacing
+from keras_effnet.files import readable, replacing
 
 
 def write_page(path: Path, template: str, /, **fields: Any) -> None:
@@ -19,4 +19,4 @@ def write_page(path: Path, template: str, /, **fields: Any) -> None:
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
     page = environment.get_template(template).render(**fields)
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+        draft.write_text(readable(page), encoding="utf-8", errors="backslashreplace")

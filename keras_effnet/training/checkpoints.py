@@ -4,7 +4,6 @@ import json
 import signal
 import threading
 import time
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +13,8 @@ import keras
 import numpy as np
 
 from keras_effnet.architecture.description import FORMAT_VERSION, require_known_format
-from keras_effnet.errors import UserError
-from keras_effnet.files import replacing
+from keras_effnet.errors import StorageError, UserError
+from keras_effnet.files import ZIP_ERRORS, replacing
 from keras_effnet.progress import note
 from keras_effnet.training.hardware import Hardware
 from keras_effnet.training.remote import destination, publish
@@ -25,6 +24,7 @@ from keras_effnet.training.trainer import Trainer
 # Besides at each epoch's end. A slow disk stretches it, to spend under 2% of the time saving.
 SECONDS_BETWEEN_SAVES = 60.0
 _MOST_SAVING_SHARE = 0.02
+DIVERGED = "The loss stopped being finite"
 
 
 class OtherRun(UserError):
@@ -41,7 +41,7 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def require_same_run(stored: Mapping[str, Any], identity: Mapping[str, Any], where: str) -> None:
     """Refuse to go on with a run whose record or checkpoint differs from `identity`."""
-    if "settings" not in stored:
+    if "settings" not in stored or not isinstance(stored.get("format_version"), int):
         raise UserError(f"Cannot resume {where}: it holds no run of ours. Choose another --out.")
     require_known_format(stored["format_version"], where)
     before = dict(_flat({name: stored[name] for name in identity if name in stored}))
@@ -69,9 +69,16 @@ class Checkpoints(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, trainer: Trainer, folder: Path, identity: Mapping[str, Any], hardware: Hardware
+        self,
+        trainer: Trainer,
+        folder: Path,
+        identity: Mapping[str, Any],
+        hardware: Hardware,
+        source: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        # Where the run's first weights came from, whatever the cache holds when it is resumed.
+        self.source = dict(source or {})
         self._trainer, self._identity, self._hardware = trainer, identity, hardware
         self._path, self._where = folder / CHECKPOINT_FILE, destination(folder)
         steps = trainer.steps
@@ -85,10 +92,10 @@ class Checkpoints(keras.callbacks.Callback):
             with np.load(self._path) as file:
                 state = json.loads(file["state"].item())
                 arrays = [file[f"arr_{n}"] for n in range(len(file.files) - 1)]
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        except (KeyError, *ZIP_ERRORS) as error:
             raise UserError(f"{self._path} is damaged. Delete it to start over.") from error
         require_same_run(state, self._identity, self._where)
-        self.history = state["history"]
+        self.history, self.source = state["history"], state.get("source", self.source)
         return arrays
 
     def _arrays(self) -> list[np.ndarray]:
@@ -108,19 +115,20 @@ class Checkpoints(keras.callbacks.Callback):
         if not all(np.isfinite(array).all() for array in arrays):
             kept = f" The last good checkpoint stays in {self._where}." * self._path.exists()
             raise UserError(
-                f"The loss stopped being finite at step {self._trainer.step}. Try a lower "
+                f"{DIVERGED} at step {self._trainer.step}. Try a lower "
                 f"--learning-rate, or --precision float32.{kept}"
             )
 
     def _save(self) -> None:
         started, arrays = time.monotonic(), self._arrays()
         self._require_finite(*arrays)
-        state = {"format_version": FORMAT_VERSION, **self._identity, "history": self.history}
+        state = {"format_version": FORMAT_VERSION, **self._identity}
+        state |= {"history": self.history, "source": self.source}
         try:
             with replacing(self._path) as draft:
                 np.savez(draft, *arrays, state=json.dumps(state, default=np.generic.item))
         except OSError as error:
-            raise UserError(
+            raise StorageError(
                 f"Could not save a checkpoint in {self._path.parent}: {error.strerror}. Any "
                 "earlier one is whole. Put that right, then run the command again with --resume."
             ) from error

@@ -1,6 +1,5 @@
 """`Job`: all that surrounds one `fit`, from starting weights to a finished run folder."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -10,7 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_effnet.data.splits import Splits
+from keras_effnet.data.fingerprints import Fingerprints
+from keras_effnet.data.pipeline import plain_errors
+from keras_effnet.data.splits import Splits, data_digest
 from keras_effnet.errors import UserError
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.loader import RECORD_FILE, read_record
@@ -24,16 +25,6 @@ from keras_effnet.training.remote import destination, publish
 from keras_effnet.training.run_folder import CHECKPOINT_FILE, LOGS_FOLDER, RUN_FILES, write_run
 from keras_effnet.training.settings import Settings
 from keras_effnet.training.trainer import Trainer
-
-
-def data_digest(splits: Splits) -> str:
-    """Of the pictures that steer training, in order, wherever they lie."""
-    digest = hashlib.sha256()
-    for images in (splits.train, splits.validation):
-        digest.update(images.labels.astype("<i4").tobytes())
-        for picture in images.pictures:
-            digest.update(picture.source_hash)
-    return digest.hexdigest()
 
 
 class Job:
@@ -60,8 +51,10 @@ class Job:
             settings = replace(settings, distilled=True, label_smoothing=0.0)
         self.settings = settings
         names = splits.class_names
-        if start.description.class_names != names:
+        if start.description.labels != names:
             start = start.with_new_head(len(names), names)
+        start = replace(start, description=replace(start.description, class_names=names))
+        self._learned_before = Fingerprints.from_json(start.provenance.trained_on)
         architecture = start.architecture
         self._details = {
             **(origin or {}),
@@ -76,6 +69,7 @@ class Job:
             "settings": asdict(settings),
         }
         self._record = None
+        source = {name: getattr(start.provenance, name) for name in ("repository", "revision")}
         if (folder / RECORD_FILE).exists() and not (folder / CHECKPOINT_FILE).exists():
             self._record = read_record(folder)
             require_same_run(self._record, identity, destination(folder))
@@ -98,9 +92,10 @@ class Job:
         )
         if self._record:
             self.model.step = settings.epochs * settings.steps_per_epoch
-        self._checkpoints = Checkpoints(self.model, folder, identity, hardware)
+        self._checkpoints = Checkpoints(self.model, folder, identity, hardware, source)
         with self.running():
             self._checkpoints.restore()
+        self._details |= self._checkpoints.source
         self._details["resumed_from_step"] = step = self.model.step
         if step:
             note("The run is finished already." if self._record else f"Resuming from step {step}.")
@@ -114,7 +109,11 @@ class Job:
             if isinstance(teacher, Checkpoint)
             else teacher,
         )
-        self.callbacks: list[keras.callbacks.Callback] = [Progress(), self._checkpoints]
+        self.callbacks: list[keras.callbacks.Callback] = [
+            Progress(),
+            self._checkpoints,
+            keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: splits.require_unchanged()),
+        ]
         if tensorboard and hardware.is_chief:
             logs = f"{destination(folder)}/{LOGS_FOLDER}"
             self.callbacks.insert(0, keras.callbacks.TensorBoard(logs, write_graph=False))
@@ -128,7 +127,7 @@ class Job:
     def running(self) -> Iterator[None]:
         """Within this, Ctrl-C and SIGTERM save first, and a lost worker is a plain message."""
         try:
-            with self._checkpoints.catching_signals():
+            with self._checkpoints.catching_signals(), plain_errors():
                 yield
         except (
             tf.errors.UnavailableError,
@@ -167,7 +166,8 @@ class Job:
             model = finetuning.finish(self.model.model, self._splits, self.settings)
             details = {**self._details, "hardware": self._hardware.summary()}
             details |= measure(model) if measure else {}
-            record = write_run(folder, model, self._splits, self.settings, self.history, **details)
+            run = folder, model, self._splits, self.settings, self.history, self._learned_before
+            record = write_run(*run, **details)
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
             publish(folder, *RUN_FILES, CHECKPOINT_FILE)
         return {**record, "run": destination(folder)}

@@ -1,7 +1,5 @@
 """Starts the classifier from a linear probe, so that early gradients spare the body."""
 
-import warnings
-
 import keras
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,6 +9,7 @@ from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.pipeline import training_batches
 from keras_effnet.data.store import ImageSet
 from keras_effnet.exporting.twin import pooled_features
+from keras_effnet.overrides import ignoring
 from keras_effnet.progress import progress
 
 _MOST_IMAGES = 2500
@@ -34,9 +33,7 @@ def start_from_probe(
     spread = float(np.sqrt(features.var(axis=0).mean()))
     if len(set(labels)) < 2 or not spread > 0:
         return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
+    with ignoring(ConvergenceWarning), ignoring(message="The number of unique classes"):
         probe = LogisticRegression(C=0.003, class_weight="balanced", max_iter=60)
         probe.fit((features - centre) / spread, labels)
     slopes, offsets = probe.coef_ / spread, probe.intercept_

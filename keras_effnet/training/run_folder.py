@@ -19,12 +19,14 @@ from filelock import FileLock, Timeout
 from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.description import FORMAT_VERSION
 from keras_effnet.classifier import Classifier, open_classifier
+from keras_effnet.data.fingerprints import Fingerprints
+from keras_effnet.data.pipeline import plain_errors
 from keras_effnet.data.splits import Splits
 from keras_effnet.data.store import ImageSet
 from keras_effnet.errors import UserError
-from keras_effnet.exporting.labels import attachments
-from keras_effnet.files import PARTIAL_PREFIX, replacing
-from keras_effnet.pretrained.loader import MODEL_FILE, RECORD_FILE, PathLike
+from keras_effnet.exporting.labels import LABELS_FILE, attach, attachments
+from keras_effnet.files import PARTIAL_PREFIX, replacing, writing_in
+from keras_effnet.pretrained.loader import FINGERPRINTS_FILE, MODEL_FILE, RECORD_FILE, PathLike
 from keras_effnet.progress import progress
 from keras_effnet.report.page import write_report
 from keras_effnet.scores import Scores
@@ -33,7 +35,7 @@ from keras_effnet.training.settings import Settings
 
 CHECKPOINT_FILE, PLAN_FILE, REPORT_FILE = "checkpoint.npz", "plan.json", "report.html"
 LOGS_FOLDER, _LOCK_FILE = "logs", ".lock"
-RUN_FILES = (MODEL_FILE, "labels.txt", RECORD_FILE, REPORT_FILE)
+RUN_FILES = (MODEL_FILE, LABELS_FILE, RECORD_FILE, REPORT_FILE)
 _LIBRARIES = ("keras_effnet", "keras", "tensorflow", "numpy", "PIL")
 
 
@@ -59,9 +61,10 @@ def claimed(folder: Path, require_usable: Callable[[Path, set[str]], None]) -> I
     existed = folder.exists()
     if existed and not folder.is_dir():
         raise UserError(f"{folder} is a file, and is never overwritten. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        claim = FileLock(folder / _LOCK_FILE).acquire(timeout=0)
+        with writing_in(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            claim = FileLock(folder / _LOCK_FILE).acquire(timeout=0)
     except Timeout as error:
         raise UserError(f"Another run is writing to {folder}. Choose another --out.") from error
     try:
@@ -72,7 +75,8 @@ def claimed(folder: Path, require_usable: Callable[[Path, set[str]], None]) -> I
                 require_usable(folder, {path.name for path in others})
                 for leftover in leftovers:
                     shutil.rmtree(leftover)
-                yield folder
+                with writing_in(folder), plain_errors():
+                    yield folder
             finally:
                 with suppress(PermissionError):  # Windows removes it on release
                     (folder / _LOCK_FILE).unlink(missing_ok=True)
@@ -113,13 +117,20 @@ def write_run(
     splits: Splits,
     settings: Settings,
     history: dict[str, list[float]],
+    learned_before: Fingerprints | None = None,
     **details: Any,
 ) -> dict[str, Any]:
-    """Save a finished model, score it, and write its record and report. Returns the record."""
+    """Save a finished model, score it, and write its record and report. Returns the record.
+
+    `learned_before` are the images that the starting weights were trained on.
+    """
+    splits.require_unchanged()
+    trained_on = Fingerprints.of(splits.train.pictures) | (learned_before or Fingerprints())
     with replacing(folder / MODEL_FILE) as path:
         model.save(path)
-    with replacing(folder / "labels.txt") as path:
-        path.write_bytes(attachments(describe(model))["labels.txt"].encode())
+        attach(path, {FINGERPRINTS_FILE: trained_on.to_json()})
+    with replacing(folder / LABELS_FILE) as path:
+        path.write_bytes(attachments(describe(model))[LABELS_FILE].encode())
 
     classifier, bad_files = open_classifier(model), splits.train.store.bad_files
     held_out = {"validation": splits.validation, "test": splits.test}

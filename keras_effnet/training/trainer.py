@@ -105,7 +105,9 @@ class Trainer(keras.Model):
     def _refold(self) -> None:
         """Frozen weights too may have been loaded since."""
         if self._front:
-            self._front = split_at_frozen(self.model)[0]
+            if not (front := split_at_frozen(self.model)[0]):
+                raise UserError("The model's frozen layers have changed. Make a new Trainer.")
+            self._front = front
 
     def reset_metrics(self) -> None:
         if not self._done_before:

@@ -1,6 +1,5 @@
 """Deals trials out through Keras Tuner's oracle, to threads here or to its workers elsewhere."""
 
-import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from keras_effnet.architecture.cost import cost
 from keras_effnet.progress import note
 from keras_effnet.tuning.budget import latency_of
 from keras_effnet.tuning.cluster import is_chief
-from keras_effnet.tuning.record import TRIAL_FILE, Record, Trial
+from keras_effnet.tuning.record import TRIAL_FILE, Record, Trial, read_outcome
 from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.strategies import Strategy
 
@@ -62,7 +61,7 @@ class Oracle(keras_tuner.Oracle):
     @keras_tuner.synchronized
     def end_trial(self, trial: Any) -> None:
         trials, number = self._record.trials, trial.hyperparameters.values["number"]
-        outcome = json.loads((self._record.folder / trials[number].name / TRIAL_FILE).read_bytes())
+        outcome = read_outcome(self._record.folder / trials[number].name / TRIAL_FILE)
         seconds = self.get_trial(trial.trial_id).metrics.get_last_value("seconds")
         ended = trials[number] = replace(trials[number], **outcome, seconds=round(seconds, 1))
         if ended.accuracy is not None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from keras_effnet.architecture.description import FORMAT_VERSION
 from keras_effnet.errors import UserError
-from keras_effnet.files import replacing
-from keras_effnet.training.checkpoints import require_same_run
+from keras_effnet.files import parsing, read_json, replacing
+from keras_effnet.training.checkpoints import DIVERGED, require_same_run
 
 SEARCH_FILE, TRIAL_FILE = "search.json", "trial.json"
+_START_ANEW = "Put it back from a copy, or choose another --out."
 
 
 @dataclass(kw_only=True)
@@ -56,14 +57,19 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def _read(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / SEARCH_FILE).read_bytes())
-    except ValueError as error:
-        raise UserError(f"{folder / SEARCH_FILE} is damaged. Choose another --out.") from error
+    return read_json(folder / SEARCH_FILE, _START_ANEW)
 
 
 def stored_trials(folder: Path) -> list[Trial]:
-    return [Trial(**trial) for trial in _read(folder)["trials"]]
+    with parsing(folder / SEARCH_FILE, _START_ANEW):
+        return [Trial(**trial) for trial in _read(folder)["trials"]]
+
+
+def read_outcome(path: Path) -> dict[str, Any]:
+    """What a trial left in its folder."""
+    with parsing(path, advice := "Delete it, and run the search again."):
+        outcome = read_json(path, advice)
+        return {"status": outcome["status"], **outcome}
 
 
 def require_search_or_empty(folder: Path, names: set[str]) -> None:
@@ -74,7 +80,10 @@ def require_search_or_empty(folder: Path, names: set[str]) -> None:
 
 
 class Record:
-    """Takes up the search in `folder`, if there is one and it has this `identity`."""
+    """Takes up the search in `folder`, if there is one and it has this `identity`.
+
+    Its failed trials are to run again, but for those that diverged, which would do so again.
+    """
 
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
         self.folder, self._identity = folder, identity
@@ -82,6 +91,9 @@ class Record:
         if (folder / SEARCH_FILE).exists():
             require_same_run(_read(folder), identity, str(folder))
             self.trials = stored_trials(folder)
+        for trial in self.trials:
+            if trial.status == "failed" and not (trial.reason or "").startswith(DIVERGED):
+                trial.status, trial.reason = "running", None
 
     def content(self) -> dict[str, Any]:
         trials = [asdict(trial) for trial in self.trials]

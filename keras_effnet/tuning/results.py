@@ -35,7 +35,8 @@ def conclude(record: Record, strategy: Strategy) -> dict[str, Any]:
         raise UserError(f"Every trial failed. The first: {trials[0].reason}")
     result = record.content()
     scored = [trial for trial in result["trials"] if trial["accuracy"] is not None]
-    write_page(folder / REPORT_FILE, "search.html", **result, plot=plots.frontier(scored))
+    plot = plots.frontier(scored)
+    write_page(folder / REPORT_FILE, "search.html", **result, command="search", plot=plot)
     for trial in result["trials"]:
         trial["run"] = trial["run"] and str(folder / trial["run"])
     best = max(frontier, key=lambda trial: trial.merit)
