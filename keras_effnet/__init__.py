@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from keras_effnet.tuning.largest import largest_model
     from keras_effnet.tuning.spaces import Space
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Budget",
     "Conventions",

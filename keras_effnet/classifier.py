@@ -32,6 +32,7 @@ from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pretrained.loader import MODEL_FILE
 
 _BATCH_SIZE = 16
+_LINEAR, _SIGMOID = keras.activations.linear, keras.activations.sigmoid
 _LUMA = np.array([[0.299], [0.587], [0.114]], "float32")
 
 
@@ -95,17 +96,26 @@ def keras_inputs(model: keras.Model, crops: np.ndarray) -> np.ndarray:
     return pixels @ _LUMA if model.inputs[0].shape[-1] == 1 else pixels
 
 
+def _ending(model: keras.Model) -> Any:
+    """The activation of the last layer that does anything, if it has one."""
+    for layer in reversed(model.layers):
+        if isinstance(layer, keras.Model):
+            return _ending(layer)
+        activation = getattr(layer, "activation", None)
+        if not isinstance(layer, keras.layers.Activation) or activation is not _LINEAR:
+            return activation
+    return None
+
+
 def keras_runner(model: keras.Model) -> Runner:
     """Runs a Keras model as it is, adding a softmax unless it gives probabilities."""
-    last = model
-    while isinstance(last, keras.Model):
-        last = last.layers[-1]
-    ends_in_sigmoid = getattr(last, "activation", None) is keras.activations.sigmoid
+    ending = _ending(model)
 
     def run(crops: np.ndarray) -> np.ndarray:
         scores = np.asarray(model.predict_on_batch(keras_inputs(model, crops)), "float32")
         sum_to_one = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2)
-        return scores if sum_to_one or ends_in_sigmoid else softmax(scores, axis=1)
+        are_probabilities = ending is _SIGMOID or (ending is not _LINEAR and sum_to_one)
+        return scores if are_probabilities else softmax(scores, axis=1)
 
     return run
 

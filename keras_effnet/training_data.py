@@ -1,8 +1,8 @@
 """What a MODEL argument tells of the data that it was trained on."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -44,28 +44,30 @@ def _from_record(model: ModelLike, listing: Listing) -> Fingerprints:
         raise
     except UserError:  # it is no data to train on
         return Fingerprints()
-    is_its_own = remembered or data_digest(splits) == record["data_digest"]
-    return Fingerprints.of(splits.train.pictures if is_its_own else ())
+    if data_digest(splits) != record["data_digest"]:
+        if not remembered:
+            return Fingerprints()
+        note(f"{remembered} has changed since training. Its new images may count as trained on.")
+    return Fingerprints.of(splits.train.pictures)
 
 
-def _files(examples: Sequence[Example]) -> Iterator[tuple[TrackedFile, int]]:
-    for example in examples:
-        if not isinstance(file := example.content, TrackedFile):
-            return
-        if file.stamp:
-            yield file, file.stamp.size
+def _files(examples: Iterable[Example]) -> list[tuple[TrackedFile, int]]:
+    """With their sizes. This stops at once on a TFDS split, which is slow to list."""
+    files: Any = takewhile(lambda x: isinstance(x, TrackedFile), (x.content for x in examples))
+    return [(file, file.stamp.size) for file in files if file.stamp]
 
 
 def _copied_from_train(listing: Listing) -> Fingerprints:
-    """Of the files in the train split, those as long as a file in another split."""
-    others = (examples for split, examples in listing.items() if split != "train")
-    sizes, digests = {size for examples in others for _, size in _files(examples)}, []
-    for file, size in _files(listing.get("train", []) if sizes else []):
+    """Of the files that are both in the train split and in another."""
+    others = _files(x for split in listing if split != "train" for x in listing[split])
+    sides = others, _files(listing.get("train", []) if others else [])
+    sizes = {size for _, size in sides[0]} & {size for _, size in sides[1]}
+    for file, size in chain(*sides):
         if size in sizes:
             with suppress(OSError):  # a bad file
                 file.read()
-                digests.append(file.digest)
-    return Fingerprints.of_digests(digests)
+    first, second = ({file.digest for file, _ in side if file.digest} for side in sides)
+    return Fingerprints.of_digests(first & second)
 
 
 def stored_fingerprints(model: ModelLike) -> Fingerprints:
@@ -82,6 +84,6 @@ def trained_on(model: ModelLike, listing: Listing) -> Fingerprints:
         return Fingerprints()
     if known := stored_fingerprints(model) or _from_record(model, listing):
         return known
-    if list(listing) == ["train"] and isinstance(model, str | os.PathLike):
-        note(f"{model} does not record its training images. Any among these flatter its score.")
+    if list(listing) == ["train"]:
+        note("This model does not record its training images. Any among these flatter it.")
     return _copied_from_train(listing)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 import keras_effnet as ke
 from keras_effnet.architecture.description import Description
 from keras_effnet.architecture.model import Network
-from keras_effnet.classifier import open_classifier
+from keras_effnet.classifier import keras_runner, open_classifier
 from keras_effnet.exporting.checking import Altered, checkpoint_of
 from keras_effnet.exporting.folding import fold
 from keras_effnet.exporting.twin import folded_twin, pooled_features
@@ -131,3 +131,18 @@ def test_a_quantization_aware_model_with_more_layers_is_not_its_int8_layer(model
 def test_probabilities_get_no_second_softmax(model):
     ending = keras.Model(model.input, keras.layers.Activation("linear")(model.output))
     assert_allclose(open_classifier(ending).run(CROPS), model(CROPS), atol=1e-4)
+
+
+def test_logits_that_look_like_probabilities_get_their_softmax():
+    model = ke.MobileNetV1(0.25, 32 / 224, shallow=True, classes=2, classifier_activation=None)
+    model.get_layer("logits").bias.assign([0.95, 0.05])
+    assert_allclose(keras_runner(model)(CROPS[:1])[0], softmax([0.95, 0.05]), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "bfloat16"])
+def test_half_precision_hides_no_change(dtype):
+    model = ke.EfficientNet(seed=0, dtype=dtype, **OPTIONS)
+    assert checkpoint_of(model, as_classifier=True).weights["stem_conv"][0].dtype == "float32"
+    model.get_layer("block3_1_se").activation = "hard_swish"
+    with pytest.raises(Altered, match="block3_1_se"):
+        checkpoint_of(model)

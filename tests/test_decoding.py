@@ -222,3 +222,13 @@ def test_threads_leave_pillow_and_the_warnings_as_they_were(colours):
     with ThreadPoolExecutor(4) as pool:
         assert {found["images"] for found in pool.map(check, [colours] * 8)} == {114}
     assert before == (Image.MAX_IMAGE_PIXELS, warnings.filters)
+
+
+def test_an_open_picture_needs_neither_its_file_nor_a_known_format(tmp_path):
+    with (
+        Image.open(save(CHART, tmp_path / "a.tga")) as a,
+        Image.open(save(CHART, gone := tmp_path / "b.png")) as b,
+    ):
+        gone.unlink()
+        for example in list_unlabelled([a, b]):
+            assert_array_equal(example.source, CHART)

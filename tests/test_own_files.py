@@ -43,7 +43,7 @@ def test_an_export_is_replaced_only_while_it_is_whole(name, run, colours, tmp_pa
         path.write_bytes(whole[:start] + bytes(1000) + whole[start + 1000 :])
         with pytest.raises(ke.UserError, match=f"{name} is damaged"):
             ke.predict(path, colours / "test/red/0.png")
-    for content in (b"someone else's", whole[:5000] + b"edited" + whole[5000:]):
+    for content in (b"someone else's", whole[:5000] + b"edited" + whole[5000:], whole + b"\x72\0"):
         path.write_bytes(content)
         with pytest.raises(ke.UserError, match="not an earlier export"):
             ke.export(run, path)

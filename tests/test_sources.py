@@ -143,6 +143,8 @@ IMAGES = np.full((3, 8, 8, 3), 99, "uint8")
         [0, np.inf, 1],
         ["a", float("nan"), "b"],
         ["a", None, "b"],
+        np.array(["a", np.nan, "b"]),
+        np.ma.array([1, 2, 3], mask=[0, 1, 0]),
         ["a", " ", "b"],
     ],
 )

@@ -5,10 +5,11 @@ import shutil
 
 import keras
 import pytest
-from helpers import TINY, write_classes
+from helpers import TINY, picture, save, write_classes
 from PIL import Image
 
 import keras_effnet as ke
+from keras_effnet.exporting.source import samples_for
 from keras_effnet.training_data import stored_fingerprints
 from keras_effnet_cli import text
 
@@ -81,3 +82,15 @@ def test_a_run_remembers_what_its_starting_weights_learned(run, counts, colours,
 def test_published_weights_know_their_repository_and_revision(b0_checkpoint):
     assert b0_checkpoint.provenance.repository == "timm/tf_efficientnet_b0.ns_jft_in1k"
     assert len(bytes.fromhex(b0_checkpoint.provenance.revision)) == 20
+
+
+def test_an_unknown_models_train_split_is_never_taken_for_held_out(tmp_path):
+    for split, count in (("train", 10), ("test", 2)):
+        for n in range(count):  # the files' sizes tell nothing
+            save(
+                picture(size=(40 + n // 8, 40), seed=[count, n]),
+                tmp_path / split / "0" / f"{n}.bmp",
+            )
+    model = ke.MobileNetV1(0.25, 32 / 224, shallow=True, classes=2)
+    samples = samples_for(model, ke.describe(model), tmp_path)
+    assert [len(x) for x in (samples.fitting, samples.validation, samples.test)] == [10, 0, 2]

@@ -26,6 +26,7 @@ def flipped(images, lost, labelled=True, sure=0.9):
         (flipped(50, 1), True),
         (flipped(1000, 12), True),
         (flipped(1000, 20), False),
+        (flipped(21, 3), False),
         (flipped(50, 6, labelled=False), False),
         (flipped(1000, 40, labelled=False), False),
         (flipped(1000, 40, labelled=False, sure=0.55), True),
@@ -83,7 +84,7 @@ def evidence(*counts, **options):
 
 def test_too_few_images_neither_excuse_a_loss_nor_verify():
     few, two_lost = evidence(190, 21, 0), file(validation=0.08)
-    assert few.for_choosing(two_lost)[0] > 1
+    assert few.for_choosing(two_lost) > 1
     verdict = few.verdict(two_lost)
     assert (verdict.verified, verdict.fault, round(verdict.scored.loss, 1)) == (False, None, 9.5)
     assert verdict.interval[0] < 1 < 9.5 < verdict.interval[1]
@@ -109,12 +110,11 @@ def test_enough_images_decide(labelled):
     ],
 )
 def test_remedies_are_chosen_on_validation_images(files, chosen, is_refused):
-    class Given(Remedies):
-        def __init__(self):
-            pass
-
-        def __iter__(self):
-            return enumerate(files)
-
-    method, _, verdict = Given().best(evidence(20, 40, 40), lambda runner: runner, max_drop=1)
+    method, _, verdict = Remedies.best(enumerate(files), evidence(20, 40, 40), lambda x: x, 1)
     assert (method, bool(verdict.fault)) == (chosen, is_refused)
+
+
+def test_a_narrow_miss_on_plenty_of_images_gets_the_other_remedies():
+    files = enumerate([file(test=0.008, sure=0.8), file()])
+    method, _, verdict = Remedies.best(files, evidence(20, 40, 880), lambda x: x, 1)
+    assert (method, verdict.verified) == (1, True)

@@ -1,6 +1,8 @@
 """Lists pictures that are already arrays, refusing those on the wrong scale."""
 
 import math
+import os
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_effnet.data.decoding import pixels_of
+from keras_effnet.data.decoding import FORMATS, pixels_of
 from keras_effnet.data.example import Example
 from keras_effnet.data.folders import clean_name
 from keras_effnet.errors import UserError
@@ -30,12 +32,18 @@ def _require_pixel_range(images: list[np.ndarray]) -> None:
         )
 
 
+def _unread_file(image: Any) -> Path | None:
+    """The file of a picture that is only opened, to be read as any other file is."""
+    if getattr(image, "tile", None) and image.format in (*FORMATS, "MPO") and not image.tell():
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(image.fp.fileno()), (path := Path(image.filename)).stat()):
+                return path
+    return None
+
+
 def _as_source(image: Any) -> Path | np.ndarray:
     if isinstance(image, Image.Image):
-        opened: Any = image
-        if getattr(opened, "tile", None) and opened.filename and not opened.tell():  # not yet read
-            return Path(opened.filename)
-        return pixels_of(image)
+        return _unread_file(image) or pixels_of(image)
     array = np.asarray(image)
     array = array[..., None] if array.ndim == 2 else array
     is_image = array.ndim == 3 and array.shape[-1] in (1, 3, 4) and array.size
@@ -70,14 +78,16 @@ def _label(row: int, given: Any) -> Any:
             "which is not one class. Give each image a name, an index or a row with a single 1."
         )
     label = given.numpy() if hasattr(given, "numpy") else given
+    label = None if np.ma.is_masked(label) else label
     label = label.item() if isinstance(label, np.ndarray) else label
     label = label.decode(errors="surrogateescape") if isinstance(label, bytes) else label
     if isinstance(label, str):
-        is_missing = not clean_name(label)
+        # NumPy spells NaN out when it stands among names.
+        is_missing = not clean_name(label) or (isinstance(label, np.str_) and label == "nan")
     elif isinstance(label, Real):
         is_missing = not math.isfinite(label)
     else:
-        is_missing = str(label) in ("None", "<NA>", "NaT", "--")  # pandas' and masked arrays' too
+        is_missing = str(label) in ("None", "<NA>", "NaT")
     if is_missing:
         raise UserError(
             f"The label in row {row} is missing ({label!r}). Label that image, or leave it out."

@@ -27,7 +27,7 @@ _OWN_LAYER = re.compile(
 )
 _AMPLITUDES, _SIDE = np.array([1, 30], "float32").reshape(-1, 1, 1, 1), 8
 # Of the error's length over the output's.
-_TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-4, 5e-2
+_TOLERANCE = 1e-4
 
 
 class Altered(UserError):
@@ -54,13 +54,13 @@ def _folded_outputs(graph: Graph, image: np.ndarray) -> dict[str, tuple[Node, np
     return outputs
 
 
-def _is_close(found: Tensor, expected: np.ndarray, tolerance: float) -> bool:
+def _is_close(found: Tensor, expected: np.ndarray) -> bool:
     values = ops.convert_to_numpy(ops.cast(found, "float32"))
     if values.squeeze().shape != expected.squeeze().shape:
         return False
     errors = (values.reshape(expected.shape) - expected).reshape(len(expected), -1)
     lengths = np.linalg.norm(expected.reshape(errors.shape), axis=1)
-    return bool((np.linalg.norm(errors, axis=1) <= tolerance * lengths + 1e-12).all())
+    return bool((np.linalg.norm(errors, axis=1) <= _TOLERANCE * lengths + 1e-12).all())
 
 
 def _differs(*names: str) -> Altered:
@@ -71,8 +71,6 @@ def _differs(*names: str) -> Altered:
 def _compare(model: keras.Model, graph: Graph, as_classifier: bool) -> None:
     image = 128 + 2 * _probe(INPUT, graph[0].side, model.inputs[0].shape[-1])
     waiting, since = _folded_outputs(graph, image), list[str]()
-    is_float32 = all(layer.compute_dtype == "float32" for layer in model.layers)
-    tolerance = _TOLERANCE if is_float32 else _HALF_PRECISION_TOLERANCE
 
     def watch(layer: keras.Operation, y: Tensor) -> Tensor:
         if not _OWN_LAYER.fullmatch(layer.name):
@@ -81,7 +79,7 @@ def _compare(model: keras.Model, graph: Graph, as_classifier: bool) -> None:
         if layer.name not in waiting:
             return y
         node, expected = waiting.pop(layer.name)
-        if not _is_close(y, expected, tolerance):
+        if not _is_close(y, expected):
             raise _differs(*since)
         since.clear()
         probe = _probe(layer.name, node.side, node.channels)
@@ -98,8 +96,25 @@ def _compare(model: keras.Model, graph: Graph, as_classifier: bool) -> None:
         raise Altered(f"The layer {next(iter(waiting))!r} is missing from the model.")
     if as_classifier:
         logits = _probe(LOGITS, 1, graph[-1].channels)[:, 0, 0]
-        if not any(_is_close(output, y, tolerance) for y in (logits, softmax(logits, axis=1))):
+        if not any(_is_close(output, y) for y in (logits, softmax(logits, axis=1))):
             raise Altered(f"The layer {model.layers[-1].name!r} gives neither softmax nor logits.")
+
+
+def _in_float32(model: keras.Model) -> keras.Model:
+    """The model's own layers, without the rounding that would hide a small change."""
+    if all(layer.compute_dtype == "float32" for layer in model.layers):
+        return model
+
+    def copy(layer: keras.Operation) -> keras.Operation:
+        precision = {"dtype": "float32"} if isinstance(layer, keras.Layer) else {}
+        return type(layer).from_config(layer.get_config() | precision)
+
+    try:
+        clone = keras.models.clone_model(model, clone_function=copy)
+        clone.set_weights([np.asarray(array, "float32") for array in model.get_weights()])
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise Altered(f"The layers of {model.name!r} cannot be copied in float32.") from error
+    return clone
 
 
 def checkpoint_of(
@@ -110,10 +125,13 @@ def checkpoint_of(
     `part` is its front or its body, to check and describe only that. `as_classifier` also
     requires the model's output to be the logits or their softmax.
     """
-    checkpoint = Checkpoint(describe(model), weights_by_layer(model))
-    checkpoint = checkpoint.with_architecture(part or checkpoint.architecture)
+    description = describe(model)
     if not is_plain_graph(model):
         raise Altered(f"The model {model.name!r} has a `call` of its own.")
+    with keras.device("cpu"):
+        model = _in_float32(model)
+    checkpoint = Checkpoint(description, weights_by_layer(model))
+    checkpoint = checkpoint.with_architecture(part or description.architecture)
     if name := checkpoint.misfit():
         raise Altered(f"The layer {name!r} is missing or has another shape.")
     try:

@@ -105,11 +105,11 @@ class Comparison:
         """Why the file is clearly not good enough, if it is."""
         if not np.isfinite(self.found).all():
             return "its outputs are not finite"
-        low, high = self.interval()
-        if low <= max_drop:
+        least = self.interval(spread=_ONE_SIDED / _TWO_SIDED)[0]
+        if least <= max_drop:
             return None
         basis = "by the float model's probabilities, " * (self.labels is None)
         return (
-            f"{basis}it loses {self.loss:.1f} points of accuracy ({low:.1f} to {high:.1f}) on "
-            f"{self.images} images, more than --max-drop {max_drop:g}"
+            f"{basis}it loses {self.loss:.1f} points of accuracy on {self.images} images, and at "
+            f"least {least:.1f} allowing for chance, which is more than --max-drop {max_drop:g}"
         )

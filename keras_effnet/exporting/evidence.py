@@ -92,17 +92,30 @@ class Evidence:
                 parts.append(Comparison(*rows, labels, pictures))
         return Comparison.joined(parts)
 
-    def for_choosing(self, file: Runner) -> tuple[float, float]:
-        """The loss to fear, and the divergence. No test image has a part in either."""
+    def for_choosing(self, file: Runner) -> float:
+        """The loss to fear. No test image has a part in it."""
         is_enough = len(self._sets["validation"]) >= _LEAST_ROWS
         found = self._compare(file, ["validation"] if is_enough else ["validation", "other"])
         if not np.isfinite(found.found).all():
-            return math.inf, math.inf
+            return math.inf
         # Twice, to leave room for chance, and since images that were trained on hide a loss.
         losses = [2 * found.loss, 2 * replace(found, labels=None).loss]
         if self._sets["validation"]:
             losses.append(self._compare(file, ["validation"], 1).loss)
-        return max(losses), found.divergence
+        return max(losses)
+
+    def divergence(self, file: Runner) -> float:
+        """On the validation images if there are any, since a remedy may have learned the others."""
+        found = self._compare(file, ["validation" if self._sets["validation"] else "other"])
+        return found.divergence if np.isfinite(found.found).all() else math.inf
+
+    def wants_better(self, verdict: Verdict) -> bool:
+        """Whether a file is refused, or is unverified for its loss and not for want of images."""
+        found = verdict.held_out
+        if verdict.fault or verdict.verified or found.labels is None:
+            return bool(verdict.fault)
+        floor = found.interval(spread=0)[1] - found.loss
+        return self._samples.is_held_out and floor <= self._max_drop / 2 and found.loss > floor / 2
 
     def _until_decided(self, file: Runner, names: Sequence[str]) -> Comparison:
         found = self._compare(file, names, 1)

@@ -49,9 +49,11 @@ def add_checksum(path: Path) -> None:
 
 
 def change_since_export(content: bytes) -> str | None:
-    """None, "damaged", or "edited" if another tool gave the file another length."""
+    """None, "damaged", or "edited" if another tool has rewritten the file."""
     found = re.fullmatch(rb"crc32 (\d{12}) \w{8}", content[-len(BLANK_CHECKSUM) :])
-    if not found or found[0] == _checksum(content):
+    if not found:  # releases before 0.5.0 wrote neither of these
+        return "edited" if b"TFLITE_METADATA" in content or b"checksum" in content else None
+    if found[0] == _checksum(content):
         return None
     return "damaged" if int(found[1]) == len(content) else "edited"
 

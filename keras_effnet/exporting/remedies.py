@@ -64,18 +64,18 @@ class Remedies:
     ) -> tuple[str, Quantized, Verdict]:
         """The first method that does well on the validation images, or else the closest there.
 
-        If that first one is refused all the same, the rest are tried, but no test image chooses.
+        If that first one then fails its verification, the rest are tried too, and the validation
+        images choose among them all.
         """
-        tried, is_refused = [], False
+        tried, has_failed = [], False
         for method, model in self:
-            loss, divergence = evidence.for_choosing(runner := written(model))
-            tried.append((divergence, method, model, runner))
-            if loss <= max_drop and not is_refused:
-                if not (verdict := evidence.verdict(runner)).fault:
+            tried.append((method, model, runner := written(model)))
+            if not has_failed and evidence.for_choosing(runner) <= max_drop:
+                if not evidence.wants_better(verdict := evidence.verdict(runner)):
                     return method, model, verdict
-                is_refused = True
-            note(f"After {method}, the file may still lose more than --max-drop {max_drop:g}.")
-        _, method, model, runner = min(tried, key=lambda attempt: attempt[0])
+                has_failed = True
+            note(f"After {method}, looking for a closer file.")
+        method, model, runner = min(tried, key=lambda attempt: evidence.divergence(attempt[2]))
         return method, model, evidence.verdict(runner)
 
     def worst_layers(self, count: int = 5) -> str:

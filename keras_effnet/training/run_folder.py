@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from keras_effnet.architecture.builder import describe
 from keras_effnet.architecture.description import FORMAT_VERSION
 from keras_effnet.classifier import Classifier, open_classifier
+from keras_effnet.data.decoding import pillow_settings
 from keras_effnet.data.fingerprints import Fingerprints
 from keras_effnet.data.pipeline import plain_errors
 from keras_effnet.data.splits import Splits
@@ -27,7 +28,7 @@ from keras_effnet.errors import UserError
 from keras_effnet.exporting.labels import LABELS_FILE, attach, attachments
 from keras_effnet.files import PARTIAL_PREFIX, replacing, writing_in
 from keras_effnet.pretrained.loader import FINGERPRINTS_FILE, MODEL_FILE, RECORD_FILE, PathLike
-from keras_effnet.progress import progress
+from keras_effnet.progress import note, progress
 from keras_effnet.report.page import write_report
 from keras_effnet.scores import Scores
 from keras_effnet.training.remote import destination, is_url, staged
@@ -111,6 +112,16 @@ def _score(classifier: Classifier, images: ImageSet, split: str) -> Scores:
     return Scores.collect(answers, examples, images.labels)
 
 
+def _unseen(images: ImageSet, learned: Fingerprints) -> ImageSet:
+    """All of them if none is new, since a search needs some score."""
+    with pillow_settings():
+        rows = [row for row, picture in enumerate(images.pictures) if picture not in learned]
+    if seen := len(images) - len(rows):
+        effect = "They leave the score." if rows else "That flatters the score."
+        note(f"The starting weights were trained on {seen} of the held-out images. {effect}")
+    return images.subset(rows) if rows else images
+
+
 def write_run(
     folder: Path,
     model: keras.Model,
@@ -134,6 +145,8 @@ def write_run(
 
     classifier, bad_files = open_classifier(model), splits.train.store.bad_files
     held_out = {"validation": splits.validation, "test": splits.test}
+    if learned_before:
+        held_out = {name: _unseen(images, learned_before) for name, images in held_out.items()}
     scores = {name: _score(classifier, images, name) for name, images in held_out.items() if images}
     record = {
         "format_version": FORMAT_VERSION,

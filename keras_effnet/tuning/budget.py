@@ -11,6 +11,7 @@ from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Architecture, Description
 from keras_effnet.architecture.network import body
 from keras_effnet.errors import UserError, require_choice, require_number
+from keras_effnet.exporting.formats import FINGERPRINT_SHARE
 from keras_effnet.pretrained.checkpoint import Checkpoint
 from keras_effnet.pruning.latency import side_by_side
 
@@ -83,7 +84,7 @@ def most_bytes(architecture: Architecture, precision: str) -> int:
     for name, shapes in _shapes(architecture).items():
         for shape in shapes[: 1 if name.endswith("_norm") else None]:
             total += a_layer + int(np.prod(shape)) * (a_weight if shape[1:] else a_channel)
-    return total
+    return round(total * (1 + FINGERPRINT_SHARE))
 
 
 @dataclass(frozen=True, kw_only=True)
