@@ -24,7 +24,9 @@ AUGMENT = Augmentation(size=24, min_area=0.3, lighting=0.2, flip=True)
 
 def imagined(label, content):
     digest = hashlib.sha256(repr(content).encode()).digest()
-    return store.Picture(Example(str(content), None, label), (1, 1), (), digest, digest)
+    return store.Picture(
+        Example(str(content), None, label), (1, 1), (), digest, None, digest, digest
+    )
 
 
 def names(images):
