@@ -137,7 +137,7 @@ def test_a_saved_model_serves_as_weights(tmp_path):
 
 def test_a_cut_model_is_refused_as_weights(tmp_path):
     ke.feature_maps(small_mobilenet(), [4]).save(path := tmp_path / "cut.keras")
-    with pytest.raises(ke.UserError, match="block3_1_depthwise_conv is missing"):
+    with pytest.raises(ke.UserError, match="'block3_1_depthwise_conv' is missing"):
         small_mobilenet(weights=path)
 
 
