@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_effnet as ke
-from keras_effnet.architecture.builder import build
+from keras_effnet.modeling.builder import build
 from keras_effnet.pretrained.catalog import REPOSITORIES
 from keras_effnet.pretrained.loader import locate, read_checkpoint
 
@@ -33,7 +33,7 @@ def largest_difference(repository: str, peer: str, folder: Path) -> tuple[str, f
     script = Path(__file__).with_name("peer_checkpoints.py")
     subprocess.run([peer, script, repository, folder, kind], check=True, stdout=subprocess.DEVNULL)
     start = read_checkpoint(source)
-    model = build(start.description, start.weights, input_shape=SHAPE, classifier_activation=None)
+    model = build(start, input_shape=SHAPE, classifier_activation=None)
     expected = np.load(folder / "logits.npy")
     return kind, np.abs(model(pixels) - expected).max(), expected.std()
 

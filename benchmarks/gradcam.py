@@ -15,9 +15,9 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 import numpy as np
 from PIL import Image
 
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data.sources import list_unlabelled
-from keras_effnet.report.gradcam import GradCam
+from keras_effnet.evaluation.classifier import open_classifier
+from keras_effnet.evaluation.report.gradcam import GradCam
 
 SCENES = 100
 classifier, draws = open_classifier(sys.argv[1]), np.random.default_rng(0)

@@ -19,7 +19,7 @@ from keras_effnet.data.folders import pictures_under
 from keras_effnet.data.pipeline import training_batches
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
-from keras_effnet.training.papers import efficientnet_recipe, mobilenet_recipe
+from keras_effnet.training.settings import paper_settings
 
 count = int(sys.argv[2]) if sys.argv[2:] else 2000
 
@@ -59,11 +59,11 @@ with tempfile.TemporaryDirectory() as tfds.core.constants.DATA_DIR:
     before, start = memory(), time.perf_counter()
     images = load_splits(list_data("tfds:photos"), efficientnet().framing).train
     print(f"Listed {count / (time.perf_counter() - start):.0f} images/s")
-    for recipe in (efficientnet_recipe, mobilenet_recipe):
-        augment = recipe(count, efficientnet()).augmentation
-        batches = iter(training_batches(images, 2, augment, batch_size=64, seed=0))
+    for paper in ("efficientnet", "mobilenet"):
+        augment = paper_settings(paper, efficientnet(), count).augmentation
+        batches = iter(training_batches(images, augment, batch_size=64, seed=0))
         next(batches)
         start = time.perf_counter()
         rate = sum(len(x) for x, _ in islice(batches, 40)) / (time.perf_counter() - start)
-        print(f"{recipe.__name__}: {rate:.0f} images/s, {memory() - before:.2f} GB more in use")
+        print(f"{paper}: {rate:.0f} images/s, {memory() - before:.2f} GB more in use")
         del batches

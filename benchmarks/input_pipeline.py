@@ -33,7 +33,7 @@ def ours(folder: Path) -> int:
     listing = list_data(folder)
     splits = load_splits(listing, paper_framing(SIZE))
     augment = Augmentation(size=SIZE, min_area=0.25, lighting=0.2, flip=True)
-    batches = training_batches(splits.train, len(splits.class_names), augment, BATCH_SIZE, seed=0)
+    batches = training_batches(splits.train, augment, BATCH_SIZE, seed=0)
     return sum(len(x) for x, _ in batches.take(EPOCHS * len(listing["train"]) // BATCH_SIZE))
 
 

@@ -12,23 +12,26 @@ import time
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
+from functools import partial
+
 import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_quantizer import quantizer, recipe
 
+from keras_effnet.evaluation.classifier import answers
+from keras_effnet.evaluation.opening import open_model
+from keras_effnet.evaluation.samples import require_samples, samples_for
 from keras_effnet.exporting.comparison import Comparison
-from keras_effnet.exporting.folding import fold
-from keras_effnet.exporting.litert import to_litert
-from keras_effnet.exporting.quantizing import Quantizer
-from keras_effnet.exporting.runners import DEFAULT_THREADS, Runner
-from keras_effnet.exporting.source import exportable, require_samples, samples_for
-from keras_effnet.exporting.stock import stock_model
-from keras_effnet.exporting.verification import answers, latencies
-from keras_effnet.opening import open_model
+from keras_effnet.modeling.stock import stock_model
+from keras_effnet.quantization.post_training import Quantizer
+from keras_effnet.runtime.folding import fold
+from keras_effnet.runtime.litert import to_litert
+from keras_effnet.runtime.runners import DEFAULT_THREADS, Runner
+from keras_effnet.runtime.timing import milliseconds
 
-checkpoint = exportable(open_model(sys.argv[1]))
+checkpoint = open_model(sys.argv[1]).checkpoint()
 samples = require_samples(samples_for(sys.argv[1], checkpoint.description, sys.argv[2]))
 calibration = samples.calibration()
 singles = calibration.astype("float32")[:, None]
@@ -96,7 +99,6 @@ for name, tool in TOOLS.items():
         f"{len(content) / 1e6:5.2f} MB  made in {seconds:3.0f} s"
     )
 print(f"{len(calibration)} calibration images, {len(samples.verification)} scored")
-for row, latency in zip(
-    rows, latencies(runners, [samples.verification.crops([0])] * len(rows)), strict=True
-):
+crop = samples.verification.crops([0])
+for row, latency in zip(rows, milliseconds([partial(x, crop) for x in runners]), strict=True):
     print(f"{row}  {latency:5.2f} ms")

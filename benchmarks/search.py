@@ -27,7 +27,8 @@ import keras_effnet as ke
 from keras_effnet.architecture.families import efficientnet, paper_framing
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
-from keras_effnet.pretrained.loader import RECORD_FILE, read_record
+from keras_effnet.pretrained.loader import starting_point
+from keras_effnet.runs import RECORD_FILE, read_record
 from keras_effnet.training.settings import default_settings
 
 data, out = Path(sys.argv[1]), Path(sys.argv[2])
@@ -36,7 +37,7 @@ splits = load_splits(list_data(data), paper_framing(32))
 classes = len(splits.class_names)
 b0 = replace(efficientnet(), classes=classes)
 sizes = [n for n in range(32, 225, 16) if ke.cost(b0.at_size(n)).multiply_adds <= float(budget)]
-epochs = default_settings(len(splits.train), b0, pretrained=True).epochs
+epochs = default_settings(starting_point(b0, "imagenet"), splits).epochs
 
 
 def batches(images, size):

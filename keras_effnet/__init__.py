@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from keras_effnet import layers, pruning
-from keras_effnet.architecture.builder import describe, feature_maps
-from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Conventions
 from keras_effnet.errors import UserError
-from keras_effnet.exporting import simulation  # noqa: F401 (registers its layer)
+from keras_effnet.modeling import simulation  # noqa: F401 (registers its layer)
+from keras_effnet.modeling.builder import feature_maps
+from keras_effnet.modeling.inspection import describe
+from keras_effnet.modeling.inspection import model_cost as cost
 from keras_effnet.models import EfficientNet, MobileNetV1
 from keras_effnet.scaling import Scaling, compound_scaling
 from keras_effnet.training import optimizers  # noqa: F401 (registers its optimiser)
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from keras_effnet.commands.prune import prune
     from keras_effnet.commands.search import search
     from keras_effnet.commands.train import train
-    from keras_effnet.exporting.source import quantization_aware
+    from keras_effnet.quantization.aware import quantization_aware
     from keras_effnet.training.trainer import Trainer
     from keras_effnet.tuning.budget import Budget
     from keras_effnet.tuning.hypermodel import HyperModel
@@ -32,35 +33,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.5.0"
 __all__ = [
-    "Budget",
-    "Conventions",
-    "EfficientNet",
-    "HyperModel",
-    "MobileNetV1",
-    "Scaling",
-    "Space",
-    "Trainer",
-    "UserError",
-    "check",
-    "compound_scaling",
-    "cost",
-    "demo",
-    "describe",
-    "evaluate",
-    "export",
-    "feature_maps",
-    "info",
-    "largest_model",
-    "layers",
-    "predict",
-    "prune",
-    "pruning",
-    "quantization_aware",
-    "search",
-    "train",
-]
+    "Budget", "Conventions", "EfficientNet", "HyperModel", "MobileNetV1", "Scaling", "Space",
+    "Trainer", "UserError", "check", "compound_scaling", "cost", "demo", "describe", "evaluate",
+    "export", "feature_maps", "info", "largest_model", "layers", "predict", "prune", "pruning",
+    "quantization_aware", "search", "train",
+]  # fmt: skip
 _HOMES = {
-    "quantization_aware": "exporting.source",
+    "quantization_aware": "quantization.aware",
     "Trainer": "training.trainer",
     "Budget": "tuning.budget",
     "HyperModel": "tuning.hypermodel",

@@ -10,18 +10,25 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from keras_effnet.errors import StorageError, UserError
 
+PathLike = str | os.PathLike[str]
+Stored = TypeVar("Stored")
+# Of all that users store: models, runs and searches.
+FORMAT_VERSION = 1
 PARTIAL_PREFIX = ".partial-"
 # What reading a damaged zip may raise.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 _FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
 
 
-def output_path(name: str | os.PathLike[str], suffix: str) -> Path:
+def output_path(name: PathLike, suffix: str) -> Path:
     """Check a file to be written before the work starts, so that a slip replaces no photo."""
     path = Path(name).expanduser()
     if path.suffix.lower() != suffix or path.is_dir():
@@ -83,9 +90,32 @@ def parsing(path: object, advice: str) -> Iterator[None]:
         raise UserError(f"{path} is damaged. {advice}") from error
 
 
-def read_json(path: Path, advice: str) -> dict[str, Any]:
+def require_known_format(version: int, what: str) -> None:
+    """Refuse something that a later release stored."""
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{what} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade keras-effnet."
+        )
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if is_dataclass(value) else value.tolist()
+
+
+def to_json(content: object, indent: int | None = None) -> str:
+    """Dataclasses and NumPy's values may be part of `content`."""
+    return json.dumps(content, indent=indent, default=_plain)
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(to_json(content, indent=2) + "\n")
+
+
+def read_json(path: Path, kind: type[Stored], advice: str) -> Stored:
     with parsing(path, advice):
-        return {**json.loads(path.read_bytes())}
+        return msgspec.convert(json.loads(path.read_bytes()), kind)
 
 
 def zip_member(path: Path, name: str) -> str | None:
@@ -95,11 +125,6 @@ def zip_member(path: Path, name: str) -> str | None:
             return archive.read(name).decode()
     except (KeyError, *ZIP_ERRORS):
         return None
-
-
-def size_in_bytes(path: Path) -> int:
-    """Of a file, or of everything in a folder."""
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
 def readable(text: str) -> str:

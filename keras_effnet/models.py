@@ -6,11 +6,12 @@ from typing import Any, TypedDict, Unpack
 
 import keras
 
-from keras_effnet.architecture.builder import build
 from keras_effnet.architecture.description import Architecture, Conventions
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1
 from keras_effnet.errors import UserError, require_choice, require_whole
-from keras_effnet.pretrained.loader import PathLike, starting_point
+from keras_effnet.files import PathLike
+from keras_effnet.modeling.builder import build
+from keras_effnet.pretrained.loader import starting_point
 from keras_effnet.scaling import MAX_SIZE, MIN_SIZE, Scaling
 
 
@@ -129,8 +130,7 @@ def _model(
     elif input_shape is None and not include_top:
         input_shape = (None, None, 3)
     return build(
-        replace(start.description, architecture=final),
-        start.weights,
+        start.with_architecture(final),
         input_shape=input_shape,
         pooling=pooling,
         classifier_activation=classifier_activation,

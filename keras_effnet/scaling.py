@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from keras_effnet.errors import require_number
 
 BASE_SIZE = 224
@@ -41,11 +43,7 @@ class Scaling:
         return math.ceil(round(base * self.depth, 9))
 
     def __mul__(self, other: "Scaling") -> "Scaling":
-        return Scaling(
-            depth=self.depth * other.depth,
-            width=self.width * other.width,
-            resolution=self.resolution * other.resolution,
-        )
+        return Scaling(**{name: own * getattr(other, name) for name, own in vars(self).items()})
 
 
 def compound_scaling(
@@ -58,19 +56,9 @@ def compound_scaling(
     return Scaling(depth=alpha**phi, width=beta**phi, resolution=gamma**phi)
 
 
-def interpolate(values: Sequence[float], position: float) -> float:
-    """Read a table between its rows; beyond either end, the end row holds."""
-    position = min(max(position, 0), len(values) - 1)
-    below, above = values[math.floor(position)], values[math.ceil(position)]
-    return below + (above - below) * (position % 1)
-
-
 def table_scaling(table: Sequence[Scaling], phi: float) -> Scaling:
     """Row `phi` of a published table: linear between rows, the formula beyond its ends."""
     require_number("phi", phi, MIN_PHI, MAX_PHI)
-    within = Scaling(
-        depth=interpolate([row.depth for row in table], phi),
-        width=interpolate([row.width for row in table], phi),
-        resolution=interpolate([row.resolution for row in table], phi),
-    )
+    columns = {name: [getattr(row, name) for row in table] for name in vars(table[0])}
+    within = Scaling(**{x: float(np.interp(phi, range(len(table)), columns[x])) for x in columns})
     return within * compound_scaling(phi - min(max(phi, 0), len(table) - 1))

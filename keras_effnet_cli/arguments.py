@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -36,13 +37,7 @@ def command(function: Function) -> click.Command:
 
 def together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
     """One decorator for several options. Help lists them last to first."""
-
-    def decorate(function: Function) -> Function:
-        for option in options:
-            function = option(function)
-        return function
-
-    return decorate
+    return lambda function: reduce(lambda inner, option: option(inner), options, function)
 
 
 scaling_options = together(
@@ -208,7 +203,7 @@ def prune(data: str | None, out: str, **options: Any) -> None:
     "--target", type=parsing.count, metavar="COST", help="At which the score equals the accuracy."
 )
 @click.option(
-    "--stop-early/--no-stop-early", default=None, help="Drop hopeless trials.  [default: on]"
+    "--stop-early/--no-stop-early", default=None, help="Stop trials that lag.  [default: on]"
 )
 @click.option("--parallel", type=int, help="Trials at once.  [default: 2 on a CPU]")
 @schedule_options

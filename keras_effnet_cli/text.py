@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+
 Result = dict[str, Any]
 _MOST_LINES = 20
 
 
 def _table(rows: list[list[Any]], headers: list[str]) -> str:
-    from tabulate import tabulate
-
     return tabulate(rows, headers, intfmt=",", floatfmt=".2%", disable_numparse=[0])
 
 
@@ -50,9 +50,8 @@ def findings(found: Result) -> str:
     sections = [f"{found['images']:,} images in {len(found['classes']):,} classes. {sizes}"]
     if rows := [[name, *counts.values()] for name, counts in found["classes"].items()]:
         sections.append(_table(rows, ["Class", *found["splits"]]))
-    sections.append(
-        _listed("Bad files", [f"{b['path']}: {b['reason']}" for b in found["bad_files"]])
-    )
+    bad_files = [f"{bad['path']}: {bad['reason']}" for bad in found["bad_files"]]
+    sections.append(_listed("Bad files", bad_files))
     for title, key in (
         ("Groups of identical images", "duplicates"),
         ("Of those, with conflicting labels", "conflicting_labels"),
@@ -93,8 +92,6 @@ def _verdict(file: Result) -> str:
 
 
 def exported(file: Result) -> str:
-    from tabulate import tabulate
-
     rows = [
         ["Size", *(f"{file[key] / 1e6:.2f} MB" for key in ("bytes", "float_bytes"))],
         [
@@ -105,9 +102,8 @@ def exported(file: Result) -> str:
     ]
     if file["accuracy"] is not None:
         rows.append(["Accuracy", f"{file['accuracy']:.1%}", f"{file['float_accuracy']:.1%}"])
-    kind = (
-        "images not used for calibration" if file["real_images"] else "made-up images (no --data)"
-    )
+    is_real = file["real_images"]
+    kind = "images not used for calibration" if is_real else "made-up images (no --data)"
     lines = [
         f"Wrote {file['path']} and ran it on {file['images']:,} {kind}.",
         tabulate(rows, ["", f"{file['format']} {file['precision']}", "float32"]),
@@ -119,8 +115,6 @@ def exported(file: Result) -> str:
 
 
 def pruned(record: Result) -> str:
-    from tabulate import tabulate
-
     def column(model: Result) -> list[str]:
         return [
             f"{model['accuracy']:.1%}",
@@ -141,8 +135,6 @@ def pruned(record: Result) -> str:
 
 
 def searched(result: Result) -> str:
-    from tabulate import tabulate
-
     if (folder := result["search"]) is None:
         return "This worker is done. The chief writes the results."
     trials, best = result["trials"], result["best"]

@@ -16,9 +16,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 import numpy as np
 
 import keras_effnet as ke
-from keras_effnet.architecture.families import efficientnet
-from keras_effnet.pretrained.loader import read_record
-from keras_effnet.report.plots import save_lines
+from keras_effnet.recipes import efficientnet, plot_accuracy, read_record
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
@@ -76,4 +74,4 @@ for trial in sorted(result["trials"], key=lambda trial: trial["values"]["times"]
             f"{way:12}{run['model']:28}{run['size']:4} pixels{trial['multiply_adds'] / 1e6:8.1f}M"
             f"{trial['latency_ms']:7.2f} ms{scores['accuracy']:8.1%}"
         )
-save_lines(arguments.out / "scaling.png", lines, f"{split} accuracy")
+plot_accuracy(arguments.out / "scaling.png", lines, f"{split} accuracy")

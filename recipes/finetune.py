@@ -7,47 +7,37 @@ Expect the accuracy and time of `train` with its defaults; docs/performance.md h
 
 import argparse
 import os
-from dataclasses import replace
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-import keras_effnet as ke
-from keras_effnet.architecture.families import efficientnet
-from keras_effnet.data.sources import list_data
-from keras_effnet.data.splits import load_splits
-from keras_effnet.training import finetuning
-from keras_effnet.training.run_folder import new_run_folder, write_run
-from keras_effnet.training.settings import Choices, default_framing, default_settings
+import keras
+
+from keras_effnet import recipes
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
 parser.add_argument("out")
 parser.add_argument("--epochs", type=int)
+parser.add_argument("--resume", action="store_true")
 arguments = parser.parse_args()
 
-with new_run_folder(arguments.out) as folder:
-    listing = list_data(arguments.data)
-    b0 = efficientnet(phi=0)
-    b0 = replace(b0, framing=default_framing(b0.framing, listing["train"], size=None))
-    splits = load_splits(listing, b0.framing, folder)
-    choices = Choices(epochs=arguments.epochs)
-    settings = default_settings(len(splits.train), b0, pretrained=True, choices=choices)
+with recipes.open_run(arguments.out, resume=arguments.resume) as run:
+    initial = recipes.starting_point(recipes.efficientnet(phi=0), weights="imagenet")
+    splits = recipes.load_data(arguments.data, initial, cache=run.folder)
+    choices = recipes.Choices(epochs=arguments.epochs)
+    settings = recipes.default_settings(initial, splits, choices, run.hardware.replicas)
 
-    # Any size, because training crops are smaller than evaluation's.
-    model = ke.EfficientNet(
-        phi=0,
-        weights="imagenet",
-        class_names=splits.class_names,
-        input_shape=(None, None, 3),
-        seed=settings.seed,
-    )
-    finetuning.prepare(model, splits, settings)
-    batches, validation = finetuning.datasets(splits, settings)
-    history = ke.Trainer(model).fit(
-        batches,
-        validation_data=validation,
+    model = run.build(initial, splits, settings)
+    with run.hardware.strategy.scope():
+        loss = keras.losses.CategoricalCrossentropy(label_smoothing=run.settings.label_smoothing)
+        model.compile(recipes.optimizer_for(settings), loss)
+
+    run.start().fit(
+        run.batches,
+        validation_data=run.validation,
         epochs=settings.epochs,
         steps_per_epoch=settings.steps_per_epoch,
+        callbacks=run.callbacks,
+        verbose=0,
     )
-    model = finetuning.finish(model, splits, settings)
-    print(write_run(folder, model, splits, settings, history.history)["metrics"])
+    print(run.save()["metrics"])

@@ -14,10 +14,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 import keras
 
 import keras_effnet as ke
-from keras_effnet.data.augmentation import Augmentation
-from keras_effnet.data.pipeline import training_batches
-from keras_effnet.data.sources import list_data
-from keras_effnet.data.splits import load_splits
+from keras_effnet import recipes
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -30,11 +27,11 @@ model = ke.quantization_aware(arguments.run, arguments.data)
 
 description = ke.describe(model)
 framing = description.architecture.framing
-splits = load_splits(list_data(arguments.data), framing)
+splits = recipes.load_data(arguments.data, framing)
 if splits.class_names != description.class_names:
     parser.error("DATA must have the classes that RUN was trained on.")
-augment = Augmentation(size=framing.size, min_area=0.5, lighting=0.1, flip=False)
-batches = training_batches(splits.train, len(splits.class_names), augment, batch_size=16, seed=0)
+augment = recipes.Augmentation(size=framing.size, min_area=0.5, lighting=0.1)
+batches = recipes.training_batches(splits.train, augment, batch_size=16)
 
 schedule = keras.optimizers.schedules.CosineDecay(1e-4, arguments.steps)
 model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])

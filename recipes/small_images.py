@@ -11,18 +11,11 @@ import os
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from keras_effnet import Scaling
-from keras_effnet.architecture.families import efficientnet, mobilenet_v1
-from keras_effnet.commands.train import default_job
-from keras_effnet.data.sources import lasting_name, list_data
-from keras_effnet.pretrained.loader import starting_point
-from keras_effnet.training.hardware import find_hardware
-from keras_effnet.training.run_folder import new_run_folder
-from keras_effnet.training.settings import Choices
+from keras_effnet import Scaling, recipes
 
 FAMILIES = {
-    "mobilenet": mobilenet_v1(alpha=0.5, shallow=True),
-    "efficientnet": efficientnet(scaling=Scaling(depth=0.33, width=0.5)),
+    "mobilenet": recipes.mobilenet_v1(alpha=0.5, shallow=True),
+    "efficientnet": recipes.efficientnet(scaling=Scaling(depth=0.33, width=0.5)),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -32,24 +25,18 @@ parser.add_argument("--family", choices=FAMILIES, default="mobilenet")
 parser.add_argument("--epochs", type=int, default=12)
 arguments = parser.parse_args()
 
-hardware = find_hardware()
-with new_run_folder(arguments.out, resume=True, writes=hardware.is_chief) as folder:
-    job = default_job(
-        folder,
-        list_data(arguments.data),
-        starting_point(FAMILIES[arguments.family], weights=None),
-        size=None,
-        choices=Choices(epochs=arguments.epochs),
-        hardware=hardware,
-        origin={"data": lasting_name(arguments.data)},
+with recipes.open_run(arguments.out, resume=True) as run:
+    initial = recipes.starting_point(FAMILIES[arguments.family], weights=None)
+    splits = recipes.load_data(arguments.data, initial, cache=run.folder)
+    choices = recipes.Choices(epochs=arguments.epochs)
+    settings = recipes.default_settings(initial, splits, choices, run.hardware.replicas)
+    run.build(initial, splits, settings)
+    run.start().fit(
+        run.batches,
+        validation_data=run.validation,
+        epochs=settings.epochs,
+        steps_per_epoch=settings.steps_per_epoch,
+        callbacks=run.callbacks,
+        verbose=0,
     )
-    with job.running():
-        job.model.fit(
-            job.batches,
-            validation_data=job.validation,
-            epochs=job.settings.epochs,
-            steps_per_epoch=job.settings.steps_per_epoch,
-            callbacks=job.callbacks,
-            verbose=0,
-        )
-    print(job.finish()["metrics"])
+    print(run.save()["metrics"])

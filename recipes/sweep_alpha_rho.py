@@ -13,8 +13,7 @@ from pathlib import Path
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import keras_effnet as ke
-from keras_effnet.pretrained.loader import read_record
-from keras_effnet.report.plots import save_lines
+from keras_effnet.recipes import plot_accuracy, read_record
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
@@ -45,4 +44,4 @@ for trial in sorted(result["trials"], key=lambda trial: tuple(trial["values"].va
         name, spent = f"alpha {trial['values']['alpha']:g}", trial["multiply_adds"]
         lines.setdefault(name, []).append((spent, scores["accuracy"]))
         print(f"{name:12}{run['size']:4} pixels{spent / 1e6:8.1f}M{scores['accuracy']:8.1%}")
-save_lines(arguments.out / "alpha-rho.png", lines, f"{split} accuracy")
+plot_accuracy(arguments.out / "alpha-rho.png", lines, f"{split} accuracy")

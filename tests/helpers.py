@@ -1,13 +1,16 @@
+import io
+import runpy
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 from PIL import Image
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 180, 60), "red": (200, 50, 40)}
-TINY = {"model": "mobilenet-v1", "alpha": 0.25, "weights": None, "size": 32, "epochs": 60}
 
 
 def picture(colour=(128, 128, 128), size=(80, 72), seed=0):
@@ -37,13 +40,25 @@ def as_numpy(tensor):
     return keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32"))
 
 
+@contextmanager
+def plain_kernels():
+    """Layers as on an accelerator. The fused CPU kernels take seconds to compile for each shape."""
+    with ExitStack() as stack:
+        for module in ("convolutions", "normalization", "pixels", "squeeze_excite"):
+            stack.enter_context(
+                mock.patch(f"keras_effnet.layers.{module}.cpu_kernels", lambda _: None)
+            )
+        yield
+
+
 def enliven(model):
     """Give an untrained model real statistics, without which its outputs are all but zero."""
     norms = [x for x in model.layers if isinstance(x, keras.layers.BatchNormalization)]
     for norm in norms:
         norm.momentum = 0.0
     shape = [side or 64 for side in model.input_shape[1:]]
-    model(pixels(8, *shape, seed=9), training=True)
+    with plain_kernels():
+        model(pixels(8, *shape, seed=9), training=True)
     return model
 
 
@@ -65,7 +80,14 @@ def assert_same_weights(run, other, atol=0):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol)
 
 
-def recipe(name, *arguments, **options):
-    result = python(Path(__file__).parents[1] / "recipes" / f"{name}.py", *arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result
+def recipe(name, *arguments):
+    """Run a script of `recipes/` in this process, and return what it printed."""
+    path = Path(__file__).parents[1] / "recipes" / f"{name}.py"
+    with (
+        mock.patch.object(sys, "argv", [name, *map(str, arguments)]),
+        mock.patch.object(sys, "path", [str(path.parent), *sys.path]),
+        redirect_stdout(io.StringIO()) as printed,
+    ):
+        runpy.run_path(str(path), run_name="__main__")
+    sys.modules.pop("imagenet", None)
+    return printed.getvalue()

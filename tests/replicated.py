@@ -8,9 +8,9 @@ import os
 import sys
 
 import tensorflow as tf
+from tiny import train
 
-import keras_effnet as ke
-from keras_effnet.training.job import Job
+from keras_effnet.training.run import Run
 from keras_effnet.training.trainer import Trainer
 
 data, out, notes, options, *virtual = sys.argv[1:]
@@ -18,7 +18,7 @@ options, counted = json.loads(options), []
 if virtual:
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
-fit, evaluate, dies_at = Job.fit, Trainer.evaluate, options.pop("dies_at", None)
+fit, evaluate, dies_at = Run.fit, Trainer.evaluate, options.pop("dies_at", None)
 
 
 def counting(trainer, *arguments, **named):
@@ -29,10 +29,10 @@ def counting(trainer, *arguments, **named):
     return logs
 
 
-def noting(job):
-    fit(job)
-    strategy = job.model.distribute_strategy
-    copies = [strategy.experimental_local_results(w.value) for w in job.model.model.weights]
+def noting(run):
+    fit(run)
+    strategy = run.trainer.distribute_strategy
+    copies = [strategy.experimental_local_results(w.value) for w in run.model.weights]
     sums = [
         [float(tf.reduce_sum(copy)) for copy in replica] for replica in zip(*copies, strict=True)
     ]
@@ -40,5 +40,5 @@ def noting(job):
         json.dump({"sums": sums, "counted": counted}, file)
 
 
-Job.fit, Trainer.evaluate = noting, counting
-print(json.dumps(ke.train(data, out, **options)))
+Run.fit, Trainer.evaluate = noting, counting
+print(json.dumps(train(data, out, **options)))

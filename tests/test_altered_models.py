@@ -8,14 +8,13 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import keras_effnet as ke
-from keras_effnet.architecture.description import Description
-from keras_effnet.architecture.model import Network
-from keras_effnet.classifier import keras_runner, open_classifier
-from keras_effnet.exporting.checking import Altered, checkpoint_of
-from keras_effnet.exporting.folding import fold
-from keras_effnet.exporting.twin import folded_twin, pooled_features
-from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.training.frozen import split_at_frozen
+from keras_effnet.architecture.checkpoint import Checkpoint
+from keras_effnet.architecture.description import STEM, Description
+from keras_effnet.evaluation.classifier import keras_runner, open_classifier
+from keras_effnet.modeling.builder import Network
+from keras_effnet.modeling.checking import Altered, checkpoint_of
+from keras_effnet.modeling.folded import folded_model, pooled_features, split_at_frozen
+from keras_effnet.runtime.folding import fold
 
 OPTIONS = {"scaling": ke.Scaling(depth=0.6, width=0.25), "classes": 3, "input_shape": (32, 32, 3)}
 CROPS = pixels(4, 32, 32, 3).astype("uint8")
@@ -88,7 +87,7 @@ def test_every_road_uses_the_very_model_or_refuses(model, colours, tmp_path):
     own = clone(CROPS).numpy()
     assert np.abs(own - model(CROPS)).max() > 0.01
     assert_allclose(open_classifier(path).run(CROPS), own, atol=1e-4)
-    assert folded_twin(clone, CROPS) is None
+    assert folded_model(clone, CROPS) is None
     kernel, bias = clone.get_layer("logits").get_weights()
     assert_allclose(softmax(pooled_features(clone)(CROPS) @ kernel + bias, axis=1), own, atol=1e-4)
     for refused in (
@@ -135,14 +134,14 @@ def test_probabilities_get_no_second_softmax(model):
 
 def test_logits_that_look_like_probabilities_get_their_softmax():
     model = ke.MobileNetV1(0.25, 32 / 224, shallow=True, classes=2, classifier_activation=None)
-    model.get_layer("logits").bias.assign([0.95, 0.05])
+    model.get_layer("logits").set_weights([np.zeros((256, 2)), np.array([0.95, 0.05])])
     assert_allclose(keras_runner(model)(CROPS[:1])[0], softmax([0.95, 0.05]), atol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["mixed_bfloat16", "bfloat16"])
 def test_half_precision_hides_no_change(dtype):
     model = ke.EfficientNet(seed=0, dtype=dtype, **OPTIONS)
-    assert checkpoint_of(model, as_classifier=True).weights["stem_conv"][0].dtype == "float32"
+    assert checkpoint_of(model, as_classifier=True).weights.kernels[STEM].dtype == "float32"
     model.get_layer("block3_1_se").activation = "hard_swish"
     with pytest.raises(Altered, match="block3_1_se"):
         checkpoint_of(model)

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_effnet as ke
-from keras_effnet.architecture.description import Description
+from keras_effnet.architecture.cost import parts_by_layer
+from keras_effnet.architecture.description import Description, Part, Role
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1, named
 
 EFFICIENTNETS = [
@@ -135,3 +136,18 @@ def test_a_later_format_is_refused():
 def test_impossible_arguments_name_the_valid_choices(attempt, message):
     with pytest.raises(ke.UserError, match=message):
         attempt()
+
+
+def test_a_damaged_description_names_its_field():
+    text = Description(efficientnet()).to_json().replace('"stem": 32', '"stem": "wide"')
+    with pytest.raises(ke.UserError, match=r"damaged.*architecture\.stem"):
+        Description.from_json(text)
+
+
+@given(st.floats(-10, 3), st.booleans())
+def test_every_layer_has_its_block_and_role(phi, lite):
+    network = efficientnet(phi, lite=lite)
+    parts = parts_by_layer(network)
+    assert parts["block2_1_depthwise_norm"] == Part(Role.DEPTHWISE, "block2_1", 2)
+    assert {part.block for part in parts.values()} == {"", *(x.name for x in network.blocks)}
+    assert (Role.GATE in {part.role for part in parts.values()}) != lite

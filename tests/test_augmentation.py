@@ -63,8 +63,8 @@ def test_the_papers_crop_keeps_to_its_area_and_aspect(seed):
 
 def test_any_step_can_be_started_from(images):
     augment = Augmentation(**PLAIN, paper_crop=True, rand_augment=9, mixup=0.2, cutmix=1)
-    whole = list(training_batches(images, 3, augment, 8, 5).take(14).as_numpy_iterator())
-    later = training_batches(images, 3, augment, 8, 5, start=11).take(3).as_numpy_iterator()
+    whole = list(training_batches(images, augment, 8, 5).take(14).as_numpy_iterator())
+    later = training_batches(images, augment, 8, 5, start=11).take(3).as_numpy_iterator()
     for (x, y), expected in zip(later, whole[11:], strict=True):
         assert_array_equal(x, expected[0])
         assert_array_equal(y, expected[1])
@@ -73,7 +73,7 @@ def test_any_step_can_be_started_from(images):
 
 def test_shards_are_disjoint_parts_of_the_same_batches(images):
     def pixels_of(shard, count):
-        batches = training_batches(images, 3, Augmentation(**PLAIN), 8, 0, start=2, shard=shard)
+        batches = training_batches(images, Augmentation(**PLAIN), 8, 0, start=2, shard=shard)
         return np.concatenate([x for x, _ in batches.take(count)]).reshape(3, -1, 16, 16, 3)
 
     parts = [pixels_of(Shard(worker, 2, 2), 6) for worker in range(2)]
@@ -83,7 +83,7 @@ def test_shards_are_disjoint_parts_of_the_same_batches(images):
 @pytest.mark.parametrize("count", [1, 8, 13])
 def test_shards_evaluate_each_image_once_in_equally_many_static_batches(images, count):
     images = images.subset(range(count))
-    shards = [evaluation_batches(images, 3, 2, Shard(worker, 2, 2)) for worker in range(2)]
+    shards = [evaluation_batches(images, 2, Shard(worker, 2, 2)) for worker in range(2)]
     assert len(shards[0]) == len(shards[1]) == 2 * -(-count // 8)
     assert shards[0].element_spec[0].shape == (2, 16, 16, 3)
     seen = [x.numpy().sum() for shard in shards for x, y in shard.unbatch() if y.numpy().any()]

@@ -21,8 +21,8 @@ def test_each_command_is_a_function_with_the_same_options(name):
     assert options - {"as_json", "verbose"} == set(inspect.signature(getattr(ke, name)).parameters)
 
 
-def test_json_is_alone_on_standard_output(colours, tmp_path):
-    options = ["--alpha", 0.25, "--weights", "none", "--size", 32, "--epochs", 1, "--json"]
+def test_json_is_alone_on_standard_output(run, colours, tmp_path):
+    options = ["--weights", run, "--epochs", 1, "--json"]
     result = command("train", colours, "--out", tmp_path / "run", *options)
     assert json.loads(result.stdout)["images"]["test"] == 24
     assert "Epoch 1/1" in result.stderr

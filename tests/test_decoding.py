@@ -17,13 +17,8 @@ from PIL import Image, ImageCms
 
 import keras_effnet as ke
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.decoding import (
-    BadImage,
-    centre_crop,
-    decode,
-    for_tensorflow,
-    pillow_settings,
-)
+from keras_effnet.data.decoding import BadImage, decode, for_tensorflow, pillow_settings
+from keras_effnet.data.framing import centre_crop
 from keras_effnet.data.sources import list_unlabelled
 
 FRAMING = Framing(size=32, crop=1.0)

@@ -8,12 +8,14 @@ from pathlib import Path
 import keras
 import pytest
 import tensorflow as tf
-from helpers import TINY, assert_same_weights
+from helpers import assert_same_weights
+from tiny import TINY, few_blocks, train
 
 import keras_effnet as ke
 from keras_effnet.training.hardware import best_precision, find_hardware
 from keras_effnet.training.optimizers import FusedAdamW, PaperRMSprop
 
+pytestmark = pytest.mark.fused_kernels
 SHORT = {**TINY, "epochs": 3, "batch_size": 40}
 
 
@@ -50,7 +52,7 @@ def workers(colours, folder, *options):
 @pytest.fixture(scope="module")
 def alone(colours, tmp_path_factory):
     """One device, taking each batch in two halves."""
-    return ke.train(colours, tmp_path_factory.mktemp("alone"), **SHORT, accumulation=2)
+    return train(colours, tmp_path_factory.mktemp("alone"), **SHORT, accumulation=2)
 
 
 def test_two_devices_make_the_update_that_one_does(alone, colours, tmp_path):
@@ -65,6 +67,7 @@ def test_two_devices_make_the_update_that_one_does(alone, colours, tmp_path):
     assert_same_weights(tmp_path / "run", Path(alone["run"]), atol=1e-5)
 
 
+@pytest.mark.end_to_end
 def test_two_devices_with_xla_float16_and_accumulation(colours, tmp_path):
     options = {**SHORT, "epochs": 1, "precision": "float16", "xla": True, "accumulation": 2}
     [(_, errors, code)] = ended(
@@ -78,6 +81,7 @@ def test_two_devices_with_xla_float16_and_accumulation(colours, tmp_path):
     assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
 
 
+@pytest.mark.end_to_end
 def test_two_workers_lose_one_resume_and_match_one_device(alone, colours, tmp_path):
     options = {**SHORT, "resume": True}
     steps = alone["settings"]["steps_per_epoch"]
@@ -97,6 +101,7 @@ def test_two_workers_lose_one_resume_and_match_one_device(alone, colours, tmp_pa
 
 
 @pytest.mark.parametrize("optimizer", [FusedAdamW, PaperRMSprop])
+@few_blocks()
 def test_the_whole_step_compiles_under_xla_with_static_shapes(optimizer):
     scaling = ke.Scaling(depth=0.3, width=0.1, resolution=32 / 224)
     model = ke.EfficientNet(scaling=scaling, classes=3, dtype="mixed_bfloat16")
@@ -128,7 +133,7 @@ def test_an_absent_device_is_an_error(device, colours, tmp_path):
     if find_hardware().device == device:
         pytest.skip(f"this machine has a {device}")
     with pytest.raises(ke.UserError, match=f"finds no {device.upper()}"):
-        ke.train(colours, tmp_path / "run", **TINY, device=device)
+        train(colours, tmp_path / "run", **TINY, device=device)
 
 
 @pytest.mark.parametrize("config", ["{oops", "[1]", '{"cluster": {"worker": ["a:1"]}}'])
@@ -140,4 +145,4 @@ def test_a_bad_tf_config_is_named(config, monkeypatch):
 
 def test_a_batch_must_divide_into_its_parts(colours, tmp_path):
     with pytest.raises(ke.UserError, match="multiple of 3"):
-        ke.train(colours, tmp_path / "run", **SHORT, accumulation=3)
+        train(colours, tmp_path / "run", **SHORT, accumulation=3)

@@ -9,25 +9,26 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from helpers import COLOURS, enliven, picture, pixels, python, save
+from helpers import COLOURS, enliven, picture, pixels, python, recipe, save
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_effnet as ke
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data.fingerprints import Fingerprints
 from keras_effnet.data.sources import list_data
+from keras_effnet.evaluation.classifier import open_classifier
+from keras_effnet.evaluation.samples import choose_samples
 from keras_effnet.exporting import formats
 from keras_effnet.exporting.comparison import Comparison
-from keras_effnet.exporting.equalising import choose_gains
-from keras_effnet.exporting.folding import fold
-from keras_effnet.exporting.grids import Grid
-from keras_effnet.exporting.litert import to_litert
-from keras_effnet.exporting.measuring import measure
-from keras_effnet.exporting.runners import litert_runner
-from keras_effnet.exporting.samples import choose_samples
-from keras_effnet.exporting.source import exportable
+from keras_effnet.modeling.checking import checkpoint_of
+from keras_effnet.modeling.simulation import Int8Network
+from keras_effnet.quantization.equalising import choose_gains
+from keras_effnet.quantization.ranges import measure
+from keras_effnet.runtime.folding import fold
+from keras_effnet.runtime.litert import to_litert
+from keras_effnet.runtime.quantized import QuantParams
+from keras_effnet.runtime.runners import litert_runner
 from keras_effnet_cli import text
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -65,14 +66,14 @@ def int8(run, tmp_path_factory):
     ],
 )
 def test_float_formats_answer_as_the_model_does(model, name, precision, tolerance, tmp_path):
-    formats.write(tmp_path / name, exportable(model), precision, None)
+    formats.write(tmp_path / name, checkpoint_of(model), precision, None)
     expected = model(CROPS).numpy()
     assert expected.std(axis=0).max() > 0.005
     assert_allclose(open_classifier(tmp_path / name).run(CROPS), expected, atol=tolerance)
 
 
 def test_equalisation_is_exact_in_float(model):
-    checkpoint = exportable(model)
+    checkpoint = checkpoint_of(model)
     graph = fold(checkpoint)
     gains = choose_gains(graph, measure(graph, CROPS), share=1)
     assert any((gain != 1).any() for gain in gains.values())
@@ -142,7 +143,7 @@ def test_a_flat_folder_calibrates_and_no_image_is_used_twice(run, tmp_path):
     assert (result["accuracy"], result["agreement"]) == (None, 1)
 
 
-def test_a_failed_export_tries_every_remedy_and_keeps_the_earlier_file(
+def test_a_failed_export_tries_every_method_and_keeps_the_earlier_file(
     int8, run, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(Comparison, "fault", lambda self, max_drop: "it is too poor")
@@ -203,20 +204,25 @@ def test_a_quantization_aware_model_trains_saves_and_exports(run, colours, tmp_p
 
 
 def test_the_recipe_writes_an_int8_file(run, colours, tmp_path):
-    result = python(RECIPES / "quantize.py", run, colours, tmp_path / "m.tflite", "--steps", 2)
-    assert "Accuracy 100.0%" in result.stdout, result.stderr
+    assert "Accuracy 100.0%" in recipe(
+        "quantize", run, colours, tmp_path / "m.tflite", "--steps", 2
+    )
     assert (
         json.loads(zipfile.ZipFile(tmp_path / "m.tflite").read("preprocessing.json"))["size"] == 32
     )
 
 
 @given(st.floats(-300, 300), st.floats(0, 300), st.floats(0, 1))
-def test_a_grid_holds_zero_and_rounds_within_a_step(low, width, share):
-    grid, value = Grid.spanning(low, low + width), np.array(low + share * width)
-    assert -128 <= grid.zero <= 127
-    assert abs((int(grid.integers(value)) - grid.zero) * grid.step - value) <= 0.51 * grid.step
+def test_quantization_holds_zero_and_rounds_within_a_step(low, width, share):
+    params, value = QuantParams.spanning(low, low + width), np.array(low + share * width)
+    assert -128 <= params.zero_point <= 127
+    assert (
+        abs((int(params.integers(value)) - params.zero_point) * params.scale - value)
+        <= 0.51 * params.scale
+    )
 
 
+@pytest.mark.end_to_end
 @pytest.mark.usefixtures("b0_checkpoint")
 def test_b0_keeps_its_answers_in_int8(shared_data, tmp_path):
     photos = sorted((shared_data / "imagenet-photos" / "images").iterdir())[:200]
@@ -228,3 +234,10 @@ def test_b0_keeps_its_answers_in_int8(shared_data, tmp_path):
     )
     assert result["agreement"] >= 0.92
     assert result["float_bytes"] / result["bytes"] >= 3.3
+
+
+def test_an_unknown_operation_is_refused(run):
+    config = ke.quantization_aware(run).get_layer("int8").get_config()
+    config["layout"] = config["layout"].replace('"op": "mean"', '"op": "median"')
+    with pytest.raises(ValueError, match="median"):
+        Int8Network.from_config(config).quantized()

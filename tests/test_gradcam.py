@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import keras_effnet as ke
-from keras_effnet.classifier import open_classifier
-from keras_effnet.report.gradcam import GradCam
+from keras_effnet.evaluation.classifier import open_classifier
+from keras_effnet.evaluation.report.gradcam import GradCam
 
 
 @pytest.mark.usefixtures("b0_checkpoint")

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_effnet import layers
 
+pytestmark = pytest.mark.fused_kernels
 tensorflow_only = pytest.mark.skipif(
     keras.backend.backend() != "tensorflow", reason="tests the TensorFlow kernels"
 )
@@ -29,7 +30,7 @@ def outputs_gradients_and_state(function, layer, x, traced=True):
     return [*map(as_numpy, results), *layer.get_weights()]
 
 
-def twins(ours, stock, shape):
+def give_same_weights(ours, stock, shape):
     ours.build(shape)
     stock.build(shape)
     weights = [0.5 + np.abs(normal(*w.shape, seed=i)) for i, w in enumerate(stock.weights)]
@@ -48,7 +49,7 @@ def assert_same(found, expected, tolerance=1e-4):
 def test_fused_norm_trains_like_the_stock_layers(activation, trainable, traced):
     x = 3 * normal(4, 5, 6, 8) + 1
     ours, stock = layers.FusedBatchNormalization(activation), keras.layers.BatchNormalization()
-    twins(ours, stock, x.shape)
+    give_same_weights(ours, stock, x.shape)
     ours.trainable = stock.trainable = trainable
     activate = keras.activations.get(activation)
     assert_same(
@@ -66,7 +67,7 @@ def test_fused_norm_keeps_its_precision(policy, offset, tolerance):
     x = normal(4, 9, 9, 8) + offset
     ours = layers.FusedBatchNormalization("swish", dtype=policy)
     stock = keras.layers.BatchNormalization(dtype=policy)
-    twins(ours, stock, x.shape)
+    give_same_weights(ours, stock, x.shape)
     assert_same(
         outputs_gradients_and_state(lambda x: ours(x, training=True), ours, x),
         outputs_gradients_and_state(lambda x: keras.ops.silu(stock(x, training=True)), stock, x),
@@ -80,7 +81,7 @@ def test_second_derivatives_are_right():
 
     x = tf.constant(normal(4, 5, 5, 8))
     ours, stock = layers.FusedBatchNormalization("swish"), keras.layers.BatchNormalization()
-    twins(ours, stock, x.shape)
+    give_same_weights(ours, stock, x.shape)
     gate = layers.SqueezeExcite(seed=0)
 
     def penalty_gradient(function):

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import keras_effnet as ke
 from keras_effnet.pruning import MagnitudePruning
-from keras_effnet.pruning.masks import mask_for
+from keras_effnet.pruning.magnitude import mask_for
 
 DATA = pixels(16, 8), np.eye(4, dtype="float32")[np.arange(16) % 4]
 
@@ -29,6 +29,7 @@ def zeros(model):
     return [float(np.mean(layer.kernel.numpy() == 0)) for layer in model.layers]
 
 
+@pytest.mark.end_to_end
 def test_our_masks_are_tfmots_and_we_work_after_importing_it(tmp_path):
     draws = np.random.default_rng(0)
     kernels = {"even": draws.normal(size=(16, 24)), "odd": draws.normal(size=(13, 7))}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import as_numpy, enliven, pixels, python
 from numpy.testing import assert_allclose, assert_array_equal
+from tiny import few_blocks
 
 import keras_effnet as ke
 
@@ -71,10 +72,11 @@ def test_feature_maps_have_strides_2_to_32(make):
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.fused_kernels
 def test_each_precision_learns_and_returns_float32(policy):
     keras.config.set_dtype_policy(policy)
     try:
-        model = small_efficientnet(classes=2, input_shape=(32, 32, 3))
+        model = few_blocks()(small_efficientnet)(classes=2, input_shape=(32, 32, 3))
     finally:
         keras.config.set_dtype_policy("float32")
     labels = np.arange(16) % 2

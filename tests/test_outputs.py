@@ -6,16 +6,17 @@ from html.parser import HTMLParser
 import keras
 import numpy as np
 import pytest
-from helpers import COLOURS, TINY, enliven, picture, pixels, save, write_classes
+from helpers import COLOURS, enliven, picture, pixels, save, write_classes
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.special import softmax
+from tiny import TINY, train
 
 import keras_effnet as ke
 from keras_effnet.architecture.description import Framing
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
-from keras_effnet.scores import Scores
+from keras_effnet.evaluation.scores import Scores
 from keras_effnet.training.calibration import best_temperature, calibrate, rare_class_offsets
 from keras_effnet_cli import text
 
@@ -125,7 +126,7 @@ def test_check_finds_what_is_wrong_and_changes_nothing(tmp_path):
 
 
 def test_one_image_a_class_trains_without_validation(tmp_path):
-    record = ke.train(write_classes(tmp_path / "data", 1), tmp_path / "run", **TINY)
+    record = train(write_classes(tmp_path / "data", 1), tmp_path / "run", **TINY)
     assert (record["images"]["train"], record["metrics"]) == (3, {})
     assert "3 training images" in "".join(Page(tmp_path / "run/report.html").text)
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import COLOURS, command, enliven, picture, save
 
 import keras_effnet as ke
+from keras_effnet.runs import read_record
 
 
 def test_predict_replaces_only_its_own_unedited_table(run, colours, tmp_path):
@@ -95,3 +96,19 @@ def test_names_read_alike_under_a_locale_that_is_not_utf_8(tmp_path):
     assert [row["label"] for row in found["per_class"]] == names
     assert found["bad_files"][0]["path"] == "data/猫/壊.png"
     assert "写真.png" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_record_is_checked_only_if_it_is_ours(run, tmp_path):
+    path = shutil.copytree(run, tmp_path / "run") / "run.json"
+    record = json.loads(path.read_bytes())
+    for change, message in (
+        ({"size": "x"}, "damaged"),
+        ({"size": [], "format_version": 2}, "Upgrade"),
+    ):
+        path.write_text(json.dumps(record | change))
+        with pytest.raises(ke.UserError, match=message):
+            read_record(path.parent)
+    path.write_text(json.dumps(record | {"mine": 1}))
+    assert read_record(path.parent) == record | {"mine": 1}
+    path.write_text('{"data": ["another program\'s"]}')
+    assert ke.export(path.parent, tmp_path / "m.tflite")["verified"]

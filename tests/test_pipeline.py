@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from keras_effnet.architecture.families import paper_framing
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data import store
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.example import Example
 from keras_effnet.data.pipeline import balanced_indices, evaluation_batches, training_batches
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import choose_validation, load_splits
+from keras_effnet.evaluation.classifier import open_classifier
 
 FRAMING = paper_framing(32)
 AUGMENT = Augmentation(size=24, min_area=0.3, lighting=0.2, flip=True)
@@ -76,7 +76,7 @@ def test_own_validation_keeps_the_numbering_and_loses_its_leaks(tmp_path, capsys
 def test_training_and_prediction_see_the_same_tensor(cache_bytes, run, colours, monkeypatch):
     monkeypatch.setattr(store, "CACHE_BYTES", cache_bytes)
     classifier, listing = open_classifier(run), list_data(colours)
-    batches = evaluation_batches(load_splits(listing, classifier.framing).test, 3, 5)
+    batches = evaluation_batches(load_splits(listing, classifier.framing).test, 5)
     crops = [answer.crop for answer in classifier.classify(listing["test"], [])]
     assert_array_equal(np.concatenate([images for images, _ in batches]), crops)
 
@@ -94,7 +94,7 @@ def test_batches_are_a_function_of_the_seed(colours):
     images = load_splits(list_data(colours), FRAMING).train
 
     def first_batches(seed):
-        return np.stack([x for x, _ in training_batches(images, 3, AUGMENT, 8, seed).take(15)])
+        return np.stack([x for x, _ in training_batches(images, AUGMENT, 8, seed).take(15)])
 
     assert_array_equal(first_batches(1), first_batches(1))
     assert not np.array_equal(first_batches(1), first_batches(2))

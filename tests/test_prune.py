@@ -1,5 +1,6 @@
 import json
 import signal
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -7,14 +8,16 @@ import pytest
 import tensorflow as tf
 from helpers import COLOURS, assert_same_weights, picture, pixels, recipe, write_classes
 from numpy.testing import assert_allclose
+from tiny import few_blocks
 
 import keras_effnet as ke
+from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
-from keras_effnet.exporting.graph import CONVOLUTIONS
-from keras_effnet.exporting.simulation import simulated_layer
+from keras_effnet.modeling.simulation import simulated_layer
 from keras_effnet.pretrained.loader import read_checkpoint
 from keras_effnet.pruning import channels
+from keras_effnet.runtime.graph import Op
 from keras_effnet.training.callbacks import Progress
 from keras_effnet.training.distillation import Teacher
 from keras_effnet.training.settings import default_settings
@@ -80,9 +83,10 @@ def test_zeros_survive_resuming_int8_training_and_export(run, colours, tmp_path,
     model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
     model.fit(pixels(8, 32, 32, 3), np.arange(8) % 3, verbose=0)
     quantized, weights = simulated_layer(model).quantized(), read_checkpoint(whole).weights
+    kernels = {part.name: kernel for part, kernel in weights.kernels.items()}
     for node in quantized.graph:
-        if node.op == CONVOLUTIONS[0] and f"{node.name}_conv" in weights:
-            assert not quantized.integers(node)[0][weights[f"{node.name}_conv"][0] == 0].any()
+        if node.op is Op.CONVOLUTION and node.name in kernels:
+            assert not quantized.integers(node)[0][kernels[node.name] == 0].any()
     file = ke.export(whole, tmp_path / "model.tflite")
     assert file["compressed_bytes"] < 0.5 * file["bytes"]
 
@@ -121,27 +125,29 @@ def test_a_teacher_answers_in_the_datas_classes(names, run):
     images = [np.asarray(picture(COLOURS[c], seed=i)) for i in range(12) for c in ("red", "blue")]
     teacher = read_checkpoint(run)
     splits = load_splits(list_data((images, list(names) * 12)), teacher.architecture.framing)
-    settings = default_settings(22, teacher.architecture.at_size(16), pretrained=True)
+    settings = replace(
+        default_settings(teacher, splits), augmentation=Augmentation(size=16, min_area=1)
+    )
     crops = tf.constant(splits.train.crops(range(4)), tf.float32)
-    seen, labels = Teacher(teacher, splits, settings)(crops, tf.fill((4, 2), 0.5), tf.range(4))
+    seen, labels = Teacher.of(teacher, splits, settings)(crops, tf.fill((4, 2), 0.5), tf.range(4))
     assert seen.shape == (4, 16, 16, 3)
     assert_allclose(np.sum(labels, axis=1), 1, atol=1e-5)
     assert list(np.argmax(labels, axis=1)) == list(splits.train.labels[:4])
 
 
 def test_the_recipe_writes_an_int8_file(run, colours, tmp_path):
-    result = recipe("prune", run, colours, tmp_path / "out", "--speedup", 1.1, "--epochs", 10)
-    assert "pruned int8" in result.stdout
+    printed = recipe("prune", run, colours, tmp_path / "out", "--speedup", 1.1, "--epochs", 10)
+    assert "pruned int8" in printed
     assert json.loads((tmp_path / "out" / "run.json").read_text())["model"].endswith("-pruned")
     assert ke.evaluate(tmp_path / "out" / "model.tflite", colours)["images"] == 24
 
 
 def test_a_model_without_class_names_keeps_its_classifier(run, tmp_path):
-    nameless = ke.MobileNetV1(0.25, 32 / 224, classes=3)
+    nameless = few_blocks()(ke.MobileNetV1)(0.25, 32 / 224, classes=3)
     nameless.set_weights(keras.saving.load_model(run / "model.keras").get_weights())
     data = write_classes(
         tmp_path / "data", 12, classes=dict(zip("012", COLOURS.values(), strict=True))
     )
     ke.prune(nameless, data, tmp_path / "out", sparsity=0.05, epochs=1, learning_rate=1e-8)
-    before, after = (read_checkpoint(x).weights["logits"][0] for x in (run, tmp_path / "out"))
+    before, after = (read_checkpoint(x).classifier.kernel for x in (run, tmp_path / "out"))
     assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.99

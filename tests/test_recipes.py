@@ -1,6 +1,10 @@
 """The papers' recipes against values worked out by hand, and each script's smoke test."""
 
+import ast
 import json
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -8,18 +12,22 @@ import pytest
 import tensorflow as tf
 from helpers import COLOURS, picture, pixels, recipe, save
 from numpy.testing import assert_allclose
+from tiny import few_blocks
 
 import keras_effnet as ke
+from keras_effnet import recipes
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1
 from keras_effnet.training.finetuning import optimizer_for
 from keras_effnet.training.optimizers import PaperRMSprop
-from keras_effnet.training.papers import efficientnet_recipe, mobilenet_recipe
+from keras_effnet.training.settings import paper_settings
+from keras_effnet.tuning.isolation import Processes
 
 IMAGENET = 1_281_167
+RECIPES = Path(__file__).parents[1] / "recipes"
 
 
 def test_the_efficientnet_schedule():
-    settings = efficientnet_recipe(IMAGENET, efficientnet(0), replicas=8)
+    settings = paper_settings("efficientnet", efficientnet(0), IMAGENET, replicas=8)
     assert (settings.steps_per_epoch, settings.accumulation, settings.average) == (625, 2, 0.9999)
     steps = [0, 625, 3124, 3125, 4499, 4500, 350 * 625 - 1]
     rates = [0, 0.0256, 0.12795904, 0.1204352, 0.1204352, 0.116822144, 0.128 * 0.97**145]
@@ -27,7 +35,7 @@ def test_the_efficientnet_schedule():
 
 
 def test_the_mobilenet_schedule():
-    settings = mobilenet_recipe(IMAGENET, mobilenet_v1())
+    settings = paper_settings("mobilenet", mobilenet_v1(), IMAGENET)
     assert (settings.epochs, settings.steps_per_epoch, settings.accumulation) == (500, 312, 32)
     rates = [optimizer_for(settings)._learning_rate(step) for step in (780, 1560, 2339, 2340)]
     assert_allclose(rates, [0.128, 0.2262016, 0.2262016, 0.212629504], rtol=1e-5)
@@ -119,6 +127,7 @@ def test_several_steps_an_execution_stop_at_each_epochs_end():
         ("imagenet_mobilenet", ["--alpha", 0.25, "--rho", 0.15]),
     ],
 )
+@few_blocks()
 def test_the_imagenet_recipes_run(name, size, colours, tmp_path):
     options = ["--data", colours, "--epochs", 2, "--batch-size", 16, "--accumulation", 2]
     recipe(name, tmp_path, *size, *options)
@@ -148,7 +157,56 @@ def test_the_small_image_recipe_learns(tmp_path):
         ("compare_scaling", ["--times", 1], "scaling", "baseline"),
     ],
 )
-def test_the_experiments_draw_their_plots(name, options, plot, first_word, colours, tmp_path):
-    result = recipe(name, colours, tmp_path, "--epochs", 1, *options)
-    assert [line.split()[0] for line in result.stdout.splitlines()] == [first_word]
+@few_blocks()
+def test_the_experiments_draw_their_plots(
+    name, options, plot, first_word, colours, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Processes, "run", lambda self, job, title: job())
+    printed = recipe(name, colours, tmp_path, "--epochs", 1, *options)
+    assert [line.split()[0] for line in printed.splitlines()] == [first_word]
     assert (tmp_path / f"{plot}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.py")), ids=lambda path: path.stem)
+def test_a_recipe_uses_only_public_names(path):
+    public = {"keras_effnet": {*ke.__all__, "recipes"}, "keras_effnet.recipes": {*recipes.__all__}}
+    public |= {"ke": public["keras_effnet"], "recipes": public["keras_effnet.recipes"]}
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("keras_effnet"):
+            assert {alias.name for alias in node.names} <= public.get(node.module, set())
+        elif isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("keras_effnet.") for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in public:
+            assert node.attr in public[node.value.id]
+
+
+def test_the_reference_lists_every_public_name():
+    page = (RECIPES.parent / "docs" / "api.md").read_text("utf-8")
+    names = [*(f"ke.{name}" for name in ke.__all__), *recipes.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", page)] == []
+
+
+@few_blocks()
+def test_mistakes_in_a_script_are_named(colours, tmp_path):
+    initial = recipes.starting_point(architecture := recipes.mobilenet_v1(0.25, 32 / 224))
+    splits = recipes.load_data(colours, initial)
+    settings = recipes.default_settings(initial, splits)
+    with recipes.open_run(tmp_path) as run:
+        for mistake, message in [
+            (lambda: recipes.load_data(colours, architecture), "takes a starting_point"),
+            (lambda: replace(settings, optimizer="sgd"), "'adamw', 'rmsprop'"),
+            (
+                lambda: run.build(initial, splits, replace(settings, accumulation=3)),
+                "multiple of 3",
+            ),
+            (run.save, "nothing to save"),
+        ]:
+            with pytest.raises(ke.UserError, match=message):
+                mistake()
+        run.build(initial, splits, replace(settings, epochs=1))
+        run.start()
+        run.fit()
+        run.model.get_layer("stem_norm").activation = "tanh"
+        with pytest.raises(ke.UserError, match="'stem_norm'"):
+            run.save()
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint.npz"]

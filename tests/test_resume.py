@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_weights
+from helpers import assert_same_weights
+from tiny import TINY, few_blocks, train
 
 import keras_effnet as ke
 from keras_effnet.architecture.families import mobilenet_v1
@@ -16,15 +17,14 @@ from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
 from keras_effnet.pretrained.loader import starting_point
 from keras_effnet.training.callbacks import Progress
-from keras_effnet.training.hardware import find_hardware
-from keras_effnet.training.job import Job
-from keras_effnet.training.papers import efficientnet_recipe
+from keras_effnet.training.run import open_run
+from keras_effnet.training.settings import paper_settings
 
 # Dies by SIGKILL halfway through writing the third checkpoint.
 KILLED_WHILE_WRITING = """
 import json, os, sys
 import numpy as np
-import keras_effnet as ke
+from tiny import train
 
 saves, savez = [], np.savez
 def dying(path, *arrays, **named):
@@ -34,7 +34,7 @@ def dying(path, *arrays, **named):
         os.truncate(path, 1000)
         os.kill(os.getpid(), 9)
 np.savez = dying
-ke.train(*sys.argv[1:3], **json.loads(sys.argv[3]))
+train(*sys.argv[1:3], **json.loads(sys.argv[3]))
 """
 
 
@@ -48,53 +48,59 @@ def interrupt_at(monkeypatch, step, number=signal.SIGINT):
     monkeypatch.setattr(Progress, "on_train_batch_end", on_train_batch_end)
 
 
+@pytest.mark.fused_kernels
 def test_a_kill_in_mid_write_and_a_signal_in_mid_epoch_lose_nothing(
     run, colours, tmp_path, monkeypatch
 ):
     out = tmp_path / "run"
     arguments = [sys.executable, "-c", KILLED_WHILE_WRITING, colours, out, json.dumps(TINY)]
-    assert subprocess.run(arguments, capture_output=True).returncode == -9
+    assert (
+        subprocess.run(arguments, capture_output=True, cwd=Path(__file__).parent).returncode == -9
+    )
     with pytest.raises(ke.UserError, match="add --resume"):
-        ke.train(colours, out, **TINY)
-    with pytest.raises(ke.UserError, match="epochs was 60 and is now 61"):
-        ke.train(colours, out, **{**TINY, "epochs": 61}, resume=True)
+        train(colours, out, **TINY)
+    with pytest.raises(ke.UserError, match="epochs was 15 and is now 16"):
+        train(colours, out, **{**TINY, "epochs": 16}, resume=True)
     moved = Path(shutil.copytree(colours, tmp_path / "moved"))
     (moved / "train" / "red" / "0.png").rename(moved / "train" / "blue" / "red.png")
     with pytest.raises(ke.UserError, match="other images or labels"):
-        ke.train(moved, out, **TINY, resume=True)
+        train(moved, out, **TINY, resume=True)
     (moved / "train" / "blue" / "red.png").rename(moved / "train" / "red" / "0.png")
 
     interrupt_at(monkeypatch, 33, signal.SIGTERM)
     with pytest.raises(SystemExit, match="143"):
-        ke.train(colours, out, **TINY, resume=True)
+        train(colours, out, **TINY, resume=True)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    record = ke.train(moved, out, **TINY, resume=True)
+    record = train(moved, out, **TINY, resume=True)
     assert record["resumed_from_step"] == 33
     assert record["history"] == json.loads((run / "run.json").read_text())["history"]
     assert_same_weights(out, run)
     assert sorted(p.name for p in out.iterdir()) == sorted(p.name for p in run.iterdir())
 
     finished = (out / "model.keras").stat().st_mtime_ns
-    assert ke.train(colours, out, **TINY, resume=True)["metrics"] == record["metrics"]
+    assert train(colours, out, **TINY, resume=True)["metrics"] == record["metrics"]
     assert (out / "model.keras").stat().st_mtime_ns == finished
 
 
 def test_rmsprop_and_averaged_weights_resume_exactly(colours, tmp_path, monkeypatch):
-    architecture = mobilenet_v1(0.25, 32 / 224, shallow=True)
+    architecture = few_blocks()(mobilenet_v1)(0.25, 32 / 224)
     splits = load_splits(list_data(colours), architecture.framing)
-    settings = efficientnet_recipe(len(splits.train), architecture, epochs=2, batch_size=16)
+    settings = paper_settings(
+        "efficientnet", architecture, len(splits.train), epochs=2, batch_size=16
+    )
 
-    def train(name):
-        (folder := tmp_path / name).mkdir(exist_ok=True)
-        job = Job(folder, starting_point(architecture, None), splits, settings, find_hardware())
-        job.fit()
-        return job.finish()
+    def fit(name):
+        with open_run(tmp_path / name, resume=True) as run:
+            run.build(starting_point(architecture), splits, settings)
+            run.start()
+            run.fit()
+            return run.save()
 
-    train("whole")
+    fit("whole")
     interrupt_at(monkeypatch, 7)
     with pytest.raises(KeyboardInterrupt):
-        train("broken")
-    assert train("broken")["resumed_from_step"] == 7
+        fit("broken")
+    assert fit("broken")["resumed_from_step"] == 7
     assert_same_weights(tmp_path / "broken", tmp_path / "whole")
 
 
@@ -109,7 +115,7 @@ def test_a_full_disk_and_a_lost_loss_keep_the_last_checkpoint(colours, tmp_path,
     (tmp_path / ".partial-left").mkdir()
     with monkeypatch.context() as patch, pytest.raises(ke.UserError, match="No space left"):
         patch.setattr(np, "savez", filling)
-        ke.train(colours, tmp_path, **TINY, resume=True)
+        train(colours, tmp_path, **TINY, resume=True)
     kept = checkpoint.read_bytes()
 
     def poison(self, batch, logs=None):
@@ -117,22 +123,22 @@ def test_a_full_disk_and_a_lost_loss_keep_the_last_checkpoint(colours, tmp_path,
 
     monkeypatch.setattr(Progress, "on_train_batch_end", poison)
     with pytest.raises(ke.UserError, match=r"finite at step 7.*last good checkpoint"):
-        ke.train(colours, tmp_path, **TINY, resume=True)
+        train(colours, tmp_path, **TINY, resume=True)
     assert [path.name for path in tmp_path.iterdir()] == [checkpoint.name]
     assert checkpoint.read_bytes() == kept
 
 
 def test_resume_never_takes_a_folder_of_something_else(colours):
     with pytest.raises(ke.UserError, match="never overwritten"):
-        ke.train(colours, colours / "test", **TINY, resume=True)
+        train(colours, colours / "test", **TINY, resume=True)
 
 
 def test_a_run_at_a_url_resumes_and_writes_tensorboard_logs(colours, tmp_path, monkeypatch):
     options = {**TINY, "epochs": 2, "resume": True, "tensorboard": True}
     interrupt_at(monkeypatch, 8)
     with pytest.raises(KeyboardInterrupt):
-        ke.train(colours, url := f"file://{tmp_path}/run", **options)
-    record = ke.train(colours, url, **options)
+        train(colours, url := f"file://{tmp_path}/run", **options)
+    record = train(colours, url, **options)
     assert (record["run"], record["resumed_from_step"]) == (url, 8)
     names = {path.name for path in (tmp_path / "run").iterdir()}
     assert names == {"labels.txt", "logs", "model.keras", "report.html", "run.json"}

@@ -12,10 +12,14 @@ from helpers import enliven, pixels
 from numpy.testing import assert_allclose
 
 import keras_effnet as ke
-from keras_effnet.architecture.builder import build, weights_by_layer
+from keras_effnet.modeling.builder import build
+from keras_effnet.modeling.checking import checkpoint_of
 
 RUNTIMES = os.environ.get("KERAS_EFFNET_RUNTIMES")
-pytestmark = pytest.mark.skipif(not RUNTIMES, reason="only .ci/run installs the runtimes")
+pytestmark = [
+    pytest.mark.end_to_end,
+    pytest.mark.skipif(not RUNTIMES, reason="only .ci/run installs the runtimes"),
+]
 NAMES, PICTURES = ["a cat", "猫", "zebra, striped"], pixels(8, 64, 64, 3).astype("uint8")
 OPTIONS = {"class_names": NAMES, "input_shape": (64, 64, 3), "seed": 0}
 
@@ -28,10 +32,8 @@ def model(request):
     else:
         symmetric = ke.Conventions(padding="symmetric")
         model = ke.MobileNetV1(0.25, shallow=True, conventions=symmetric, **OPTIONS)
-    description = ke.describe(enliven(model))
-    framing = replace(description.architecture.framing, crop=1.0)
-    architecture = replace(description.architecture, framing=framing)
-    return build(replace(description, architecture=architecture), weights_by_layer(model))
+    checkpoint = checkpoint_of(enliven(model))
+    return build(checkpoint.with_framing(replace(checkpoint.architecture.framing, crop=1.0)))
 
 
 def answers_in(runtime, path):

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_effnet as ke
-from keras_effnet.architecture.families import efficientnet, mobilenet_v1
+from keras_effnet.architecture.families import efficientnet
+from keras_effnet.pretrained.loader import read_checkpoint
 from keras_effnet.tuning import budget as budgets
 from keras_effnet.tuning.record import Trial
 from keras_effnet.tuning.results import mark_frontier
-from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.spaces import SPACES, space_of
-from keras_effnet.tuning.stopping import clear_leader
-from keras_effnet.tuning.strategies import strategy_for
+from keras_effnet.tuning.strategies import Scoring, strategy_for
+from keras_effnet.tuning.trials import clear_leader
 from keras_effnet_cli import parsing
 
 
@@ -128,7 +128,7 @@ def test_the_largest_model_within_a_budget():
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
 def test_a_files_size_is_closely_bounded(run, tmp_path, precision):
     written = ke.export(run, tmp_path / "model.tflite", precision=precision)["bytes"]
-    bound = budgets.most_bytes(replace(mobilenet_v1(0.25), classes=3), precision)
+    bound = budgets.most_bytes(read_checkpoint(run).architecture, precision)
     assert 0.8 * bound < written <= bound
 
 
@@ -147,7 +147,7 @@ def test_the_frontier_is_just_the_unbeaten(points):
     assert not unfinished.on_frontier
 
 
-def test_only_a_trial_far_behind_a_cheaper_one_is_hopeless():
+def test_only_a_trial_far_behind_a_cheaper_one_is_stopped():
     leader = trial(0.9, 100, curve=[0.5, 0.7, 0.8, 0.9, 0.9, 0.9])
     assert clear_leader([0.3, 0.4, 0.4], 6, 100, [leader], images=100) is leader
     assert not clear_leader([0.3, 0.4, 0.4], 6, 99, [leader], images=100)

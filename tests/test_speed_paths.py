@@ -11,8 +11,7 @@ from helpers import enliven, pixels, python
 from numpy.testing import assert_allclose
 
 import keras_effnet as ke
-from keras_effnet.exporting.twin import folded_twin
-from keras_effnet.training.frozen import split_at_frozen
+from keras_effnet.modeling.folded import folded_model, split_at_frozen
 
 SMALL = ke.Scaling(depth=0.5, width=0.25, resolution=32 / 224)
 
@@ -29,7 +28,7 @@ SMALL = ke.Scaling(depth=0.5, width=0.25, resolution=32 / 224)
 def test_predict_runs_folded_and_follows_the_weights(options):
     model, x = enliven(ke.EfficientNet(scaling=SMALL, seed=0, **options)), pixels(5, 32, 32, 3)
     for _ in range(2):
-        assert folded_twin(model, x) is not None
+        assert folded_model(model, x) is not None
         assert_allclose(model.predict(x, batch_size=4, verbose=0), model(x), atol=2e-3)
         model.get_layer("head_norm").beta.assign_add(tf.ones(320))
 
@@ -46,7 +45,7 @@ def test_predict_leaves_other_shapes_and_edited_models_to_keras():
     edited = type(model).from_config(json.loads(json.dumps(config).replace('"relu6"', '"tanh"')))
     edited.set_weights(model.get_weights())
     for network, x in ((model, pixels(2, 32, 64, 3)), (edited, pixels(2, 32, 32, 3))):
-        assert folded_twin(network, x) is None
+        assert folded_model(network, x) is None
         assert_allclose(network.predict(x, verbose=0), network(x), atol=1e-3)
     with pytest.raises(ValueError, match="expected shape"):
         ke.MobileNetV1(0.25, 32 / 224).predict(pixels(1, 64, 64, 3), verbose=0)
@@ -86,6 +85,7 @@ def test_a_file_saved_as_a_plain_functional_model_still_opens(run, colours, tmp_
     assert ke.evaluate(tmp_path, colours) == ke.evaluate(run, colours)
 
 
+@pytest.mark.end_to_end
 def test_the_benchmark_runs():
     benchmark = Path(__file__).parents[1] / "benchmarks" / "speed"
     options = ["--models", "mobilenet", "--batch-sizes", 1, "--seconds", 0, "--skip", "keras"]

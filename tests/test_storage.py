@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from helpers import TINY, picture, save, write_classes
+from helpers import picture, save, write_classes
+from tiny import TINY, train
 
 import keras_effnet as ke
 from keras_effnet.architecture.description import Framing
@@ -17,7 +18,7 @@ from keras_effnet.data import storage, store
 from keras_effnet.data.sources import list_data
 from keras_effnet.data.splits import load_splits
 from keras_effnet.files import replacing
-from keras_effnet.training.checkpoints import Checkpoints
+from keras_effnet.training.callbacks import Checkpoints
 
 QUICK = {**TINY, "epochs": 2}
 
@@ -82,9 +83,9 @@ def test_a_photo_that_changes_stops_the_run_until_it_is_back(data, tmp_path, mon
 
     monkeypatch.setattr(Checkpoints, "on_epoch_end", meddle)
     with pytest.raises(ke.UserError, match=r"red/3\.png changed while it was in use"):
-        ke.train(data, tmp_path / "run", **QUICK)
+        train(data, tmp_path / "run", **QUICK)
     shutil.copy(kept, photo)
-    assert ke.train(data, tmp_path / "run", resume=True, **QUICK)["resumed_from_step"] > 0
+    assert train(data, tmp_path / "run", resume=True, **QUICK)["resumed_from_step"] > 0
 
 
 def test_a_photo_that_vanishes_is_named_and_not_left_out(data):
@@ -104,11 +105,11 @@ def test_a_photo_that_vanishes_is_named_and_not_left_out(data):
 
 def test_an_error_inside_the_pipeline_comes_out_plain(data, tmp_path, monkeypatch):
     def fails(self, index):
-        storage.patiently("3.png", lambda: (_ for _ in ()).throw(failure(errno.EIO)))
+        storage.with_retries("3.png", lambda: (_ for _ in ()).throw(failure(errno.EIO)))
 
     monkeypatch.setattr(store.ImageSet, "pixels", fails)
     with pytest.raises(ke.UserError, match=r"^Could not read 3\.png: Input/output error.*\)\.$"):
-        ke.train(data, tmp_path / "run", **QUICK)
+        train(data, tmp_path / "run", **QUICK)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's full device")
@@ -118,17 +119,18 @@ def test_a_full_disk_is_named(run, data, tmp_path, monkeypatch):
         Path("/dev/full").write_text("x")
     monkeypatch.setattr(store.tempfile, "TemporaryFile", full)
     with pytest.raises(ke.UserError, match=f"in {tmp_path / 'run'}: No space left"):
-        ke.train(data, tmp_path / "run", **QUICK)
+        train(data, tmp_path / "run", **QUICK)
     with pytest.raises(ke.UserError, match=f"in {store.tempfile.gettempdir()}: No space left"):
         ke.export(run, tmp_path / "m.tflite")
 
 
 @pytest.mark.usefixtures("run")  # which has compiled the kernels that all runs share
+@pytest.mark.fused_kernels
 def test_training_leaves_no_graph_behind(colours, tmp_path):
     def graphs():
         gc.collect(), gc.collect()
         return sum(issubclass(type(x), tf.Graph) for x in gc.get_objects())
 
     before = graphs()
-    ke.train(colours, tmp_path / "run", **{**TINY, "epochs": 1})
+    train(colours, tmp_path / "run", **{**TINY, "epochs": 1})
     assert graphs() <= before

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
-from helpers import COLOURS, TINY, picture
+from helpers import COLOURS, picture
 from numpy.testing import assert_array_equal
+from tiny import TINY, train
 
 import keras_effnet as ke
 from keras_effnet.architecture.families import paper_framing
@@ -85,7 +86,7 @@ def test_the_listing_is_what_tfds_reads(name):
 
 def test_every_command_takes_it(tmp_path):
     data, run = "tfds:swatches", tmp_path / "run"
-    record = ke.train(data, run, **{**TINY, "epochs": 40})
+    record = train(data, run, **{**TINY, "epochs": 40})
     assert record["classes"] == NAMES
     assert json.loads((run / "run.json").read_text())["data"] == data
     assert ke.evaluate(run, data)["accuracy"] == 1

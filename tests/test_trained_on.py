@@ -5,12 +5,13 @@ import shutil
 
 import keras
 import pytest
-from helpers import TINY, picture, save, write_classes
+from helpers import picture, save, write_classes
 from PIL import Image
+from tiny import TINY, train
 
 import keras_effnet as ke
-from keras_effnet.exporting.source import samples_for
-from keras_effnet.training_data import stored_fingerprints
+from keras_effnet.evaluation.samples import samples_for
+from keras_effnet.evaluation.training_data import stored_fingerprints
 from keras_effnet_cli import text
 
 QUICK = {**TINY, "epochs": 1}
@@ -60,7 +61,7 @@ def test_copies_of_training_images_leave_the_test(tmp_path):
     data, run = write_classes(tmp_path / "data" / "train", 4).parent, tmp_path / "run"
     write_classes(data / "val", 1, seed=1), write_classes(data / "test", 2, seed=2)
     shutil.copy(data / "train/red/0.png", data / "test/red/copy.png")
-    assert ke.train(data, run, **QUICK)["metrics"]["test"]["images"] == 6
+    assert train(data, run, **QUICK)["metrics"]["test"]["images"] == 6
     assert ke.evaluate(run, data)["images"] == 6
     assert ke.evaluate(keras.saving.load_model(run / "model.keras"), data)["images"] == 6
     assert ke.export(run, tmp_path / "m.tflite")["images"] == 6
@@ -75,7 +76,7 @@ def test_a_run_remembers_what_its_starting_weights_learned(run, counts, colours,
     source = {"repository": "owner/name", "revision": "abc123"}
     (parent / "run.json").write_text(json.dumps(record | source))
     other = write_classes(tmp_path / "other", 3, seed=5)
-    assert source.items() <= ke.train(other, tmp_path / "run", weights=parent, epochs=1).items()
+    assert source.items() <= train(other, tmp_path / "run", weights=parent, epochs=1).items()
     assert ke.evaluate(tmp_path / "run", colours / "train")["images"] == counts["validation"]
 
 

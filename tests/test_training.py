@@ -1,22 +1,23 @@
 import json
 import shutil
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import COLOURS, TINY, picture, pixels, python, write_classes
+from helpers import COLOURS, picture, pixels, recipe, write_classes
 from numpy.testing import assert_allclose, assert_array_equal
+from tiny import TINY, train
 
 import keras_effnet as ke
 from keras_effnet.architecture.families import efficientnet
+from keras_effnet.data.splits import load_data
 from keras_effnet.pretrained.loader import starting_point
+from keras_effnet.training.calibration import refresh_statistics
 from keras_effnet.training.finetuning import starting_network
 from keras_effnet.training.optimizers import FusedAdamW
-from keras_effnet.training.run_folder import new_run_folder
+from keras_effnet.training.run import open_run
 from keras_effnet.training.settings import default_settings
-from keras_effnet.training.statistics import refresh_statistics
 
 
 def test_a_run_learns_and_holds_its_files(run, colours):
@@ -32,17 +33,18 @@ def test_a_run_learns_and_holds_its_files(run, colours):
     assert ke.evaluate(run, colours).items() >= record["metrics"]["test"].items()
 
 
-def test_from_scratch_shortcut_blocks_start_by_adding_nothing():
+def test_from_scratch_shortcut_blocks_start_by_adding_nothing(colours):
     start = starting_point(efficientnet(scaling=ke.Scaling(depth=0.5, width=0.1)), None)
-    settings = default_settings(100, start.architecture, pretrained=False)
+    settings = default_settings(start, load_data(colours, start, size=32))
     model, blocks = starting_network(start, settings), start.architecture.blocks
     silent = [not np.any(model.get_layer(f"{b.name}_project_norm").gamma) for b in blocks]
     assert silent == [block.shortcut for block in blocks] and any(silent)
 
 
+@pytest.mark.fused_kernels
 def test_test_images_never_steer_training_and_seeds_repeat(run, colours, tmp_path):
     shutil.copytree(colours / "train", tmp_path / "data")
-    ke.train(tmp_path / "data", tmp_path / "run", **TINY)
+    train(tmp_path / "data", tmp_path / "run", **TINY)
     first, second = (keras.saving.load_model(f / "model.keras") for f in (run, tmp_path / "run"))
     for ours, theirs in zip(first.get_weights(), second.get_weights(), strict=True):
         assert_array_equal(ours, theirs)
@@ -52,11 +54,12 @@ def test_one_epoch_from_an_earlier_run_is_accurate_on_new_classes(run, tmp_path)
     classes = {"left": COLOURS["red"], "right": COLOURS["blue"]}
     images = np.stack([picture(c, seed=i) for i in range(20) for c in classes.values()])
     labels = list(classes) * 20
-    record = ke.train((images, labels), tmp_path / "run", weights=run, epochs=1)
+    record = train((images, labels), tmp_path / "run", weights=run, epochs=1)
     assert record["model"] == "mobilenet-v1-0.25"
     assert ke.evaluate(tmp_path / "run", (images, labels))["accuracy"] >= 0.9
 
 
+@pytest.mark.fused_kernels
 def test_refreshed_statistics_are_those_of_the_data():
     x = pixels(32, 16, 16, 3)
     x[:16] /= 4
@@ -72,16 +75,16 @@ def test_refreshed_statistics_are_those_of_the_data():
 def test_an_existing_or_claimed_folder_is_never_overwritten(run, colours, tmp_path):
     before = (run / "model.keras").read_bytes()
     with pytest.raises(ke.UserError, match="never overwritten"):
-        ke.train(colours, run, **TINY)
+        train(colours, run, **TINY)
     assert (run / "model.keras").read_bytes() == before
-    with new_run_folder(tmp_path / "busy"), pytest.raises(ke.UserError, match="Another run"):
-        ke.train(colours, tmp_path / "busy", **TINY)
+    with open_run(tmp_path / "busy"), pytest.raises(ke.UserError, match="Another run"):
+        train(colours, tmp_path / "busy", **TINY)
 
 
 @pytest.mark.parametrize("option", ["epochs", "batch_size", "size", "learning_rate"])
 def test_a_refused_run_leaves_no_folder(option, colours, tmp_path):
     with pytest.raises(ke.UserError, match=option):
-        ke.train(colours, tmp_path / "run", **{**TINY, option: 0})
+        train(colours, tmp_path / "run", **{**TINY, option: 0})
     assert not (tmp_path / "run").exists()
 
 
@@ -91,7 +94,7 @@ def test_scaled_arrays_are_refused_with_their_range(low, high, run, tmp_path):
     for attempt in (
         lambda: ke.predict(run, images),
         lambda: ke.evaluate(run, (images, [0, 1, 2, 0])),
-        lambda: ke.train((images, [0, 1, 0, 1]), tmp_path / "run", **TINY),
+        lambda: train((images, [0, 1, 0, 1]), tmp_path / "run", **TINY),
     ):
         with pytest.raises(ke.UserError, match=f"range from {low} to"):
             attempt()
@@ -104,12 +107,11 @@ def test_predict_treats_files_and_arrays_alike(run, colours):
         assert ke.predict(run, same)[0] == {**from_file, "path": "array[0]"}
 
 
+@pytest.mark.end_to_end
 @pytest.mark.usefixtures("b0_checkpoint")
 def test_the_recipe_writes_a_run(tmp_path):
     data = write_classes(tmp_path / "data", 6)
-    recipe = Path(__file__).parents[1] / "recipes" / "finetune.py"
-    result = python(recipe, data, tmp_path / "run", "--epochs", 4)
-    assert result.returncode == 0, result.stderr
+    recipe("finetune", data, tmp_path / "run", "--epochs", 4)
     assert ke.evaluate(tmp_path / "run", data)["accuracy"] > 0.9
 
 

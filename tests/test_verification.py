@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from keras_effnet.architecture.description import Framing
 from keras_effnet.data.example import Example
 from keras_effnet.data.store import ImageSet, Store
+from keras_effnet.evaluation.samples import Samples
 from keras_effnet.exporting.comparison import Comparison
 from keras_effnet.exporting.evidence import Evidence
-from keras_effnet.exporting.remedies import Remedies
-from keras_effnet.exporting.samples import Samples
+from keras_effnet.exporting.int8 import Int8Methods
 
 
 def flipped(images, lost, labelled=True, sure=0.9):
@@ -63,7 +63,7 @@ def samples(fitting, validation, test, labelled=True):
         for n, array in enumerate(arrays):
             array[0, :2, 0] += np.uint8([n % 30, n // 30])
         pictures = store.add([Example("", array) for array in arrays], "")
-        sets.append(ImageSet(store, pictures, np.zeros(count, int)))
+        sets.append(ImageSet(store, pictures, np.zeros(count, int), classes=2))
     return Samples(*sets, labelled)
 
 
@@ -109,12 +109,12 @@ def test_enough_images_decide(labelled):
         ([file(test=0.5, sure=0.7), file(sure=0.8), file(sure=0.85)], 2, False),
     ],
 )
-def test_remedies_are_chosen_on_validation_images(files, chosen, is_refused):
-    method, _, verdict = Remedies.best(enumerate(files), evidence(20, 40, 40), lambda x: x, 1)
+def test_int8_methods_are_chosen_on_validation_images(files, chosen, is_refused):
+    method, _, verdict = Int8Methods.best(enumerate(files), evidence(20, 40, 40), lambda x: x, 1)
     assert (method, bool(verdict.fault)) == (chosen, is_refused)
 
 
-def test_a_narrow_miss_on_plenty_of_images_gets_the_other_remedies():
+def test_a_narrow_miss_on_plenty_of_images_gets_the_other_methods():
     files = enumerate([file(test=0.008, sure=0.8), file()])
-    method, _, verdict = Remedies.best(files, evidence(20, 40, 880), lambda x: x, 1)
+    method, _, verdict = Int8Methods.best(files, evidence(20, 40, 880), lambda x: x, 1)
     assert (method, verdict.verified) == (1, True)

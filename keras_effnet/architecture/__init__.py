@@ -1,1 +1,1 @@
-"""What a network is, what it costs and how it is built."""
+"""What a network is, how it is wired and what it costs. No Keras."""

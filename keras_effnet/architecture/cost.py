@@ -1,19 +1,85 @@
-"""Parameters and multiply-adds, counted from an architecture or from a built model."""
+"""An architecture's layers, their weights' shapes and their cost, known without building it."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
-import keras
+from keras_effnet.architecture.description import CLASSIFIER, Architecture, Part
+from keras_effnet.architecture.wiring import Spec, body
 
-from keras_effnet import layers
-from keras_effnet.architecture.builder import describe
-from keras_effnet.architecture.description import Architecture
-from keras_effnet.architecture.network import body, stage_number
-from keras_effnet.errors import UserError
+Shape = tuple[int, ...]
+
+
+class Kind(StrEnum):
+    FULL = "full"
+    POINTWISE = "pointwise"
+    DEPTHWISE = "depthwise"
+    NORM = "batch norm"
+    GATE = "squeeze-excite"
+    DENSE = "dense"
+
+
+class Layer(NamedTuple):
+    """Its kernels apply at so many `positions` of an image. With no weights, it has no kind."""
+
+    name: str
+    part: Part | None
+    kind: Kind | None = None
+    shapes: Sequence[Shape] = ()
+    positions: int = 1
+
+
+class _Map(NamedTuple):
+    side: int
+    channels: int
+
+
+class _ShapeKit:
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+
+    def _add(self, x: _Map, spec: Spec, kind: Kind, outputs: int, channels: int) -> _Map:
+        part, side = spec.part, math.ceil(x.side / spec.stride)
+        kernel = spec.kernel, spec.kernel, x.channels, outputs
+        if spec.stride > 1:
+            self.layers.append(Layer(part.pad, part))
+        self.layers.append(Layer(part.convolution, part, kind, [kernel], side**2))
+        self.layers.append(Layer(part.norm, part, Kind.NORM, [(channels,)] * 4))
+        return _Map(side, channels)
+
+    def convolution(self, x: _Map, spec: Spec) -> _Map:
+        kind = Kind.POINTWISE if spec.kernel == 1 else Kind.FULL
+        return self._add(x, spec, kind, spec.channels, spec.channels)
+
+    def depthwise(self, x: _Map, spec: Spec) -> _Map:
+        return self._add(x, spec, Kind.DEPTHWISE, 1, x.channels)
+
+    def squeeze_excite(self, x: _Map, spec: Spec) -> _Map:
+        wide, narrow = x.channels, spec.channels
+        shapes = [(wide, narrow), (narrow,), (narrow, wide), (wide,)]
+        self.layers.append(Layer(spec.part.name, spec.part, Kind.GATE, shapes))
+        return x
+
+    def shortcut(self, x: _Map, skipped: _Map, spec: Spec) -> _Map:
+        self.layers += [Layer(name, spec.part) for name in (spec.part.drop, spec.part.name)]
+        return x
+
+
+def layers_of(architecture: Architecture) -> list[Layer]:
+    """Each layer that a part may have, in order."""
+    features = body(kit := _ShapeKit(), _Map(architecture.framing.size, 3), architecture).channels
+    if classes := architecture.classes:
+        shapes = [(features, classes), (classes,)]
+        kit.layers.append(Layer(CLASSIFIER.name, CLASSIFIER, Kind.DENSE, shapes))
+    return kit.layers
+
+
+def parts_by_layer(architecture: Architecture) -> dict[str, Part]:
+    """The block and role of each layer, by its name."""
+    return {layer.name: layer.part for layer in layers_of(architecture) if layer.part}
 
 
 @dataclass(frozen=True)
@@ -23,12 +89,21 @@ class LayerCost:
     name: str
     kind: str
     parameters: int
-    multiply_adds: int = 0
-    kernel_area: int = 1
+    multiply_adds: int
+    kernel_area: int
+    part: Part | None
+
+    @classmethod
+    def of(cls, layer: Layer) -> "LayerCost":
+        # A batch norm's last two weights are its statistics.
+        sizes = [*map(math.prod, layer.shapes[: -2 if layer.kind is Kind.NORM else None])]
+        kernels = sum(math.prod(shape) for shape in layer.shapes if shape[1:])
+        work, area = kernels * layer.positions, math.prod(layer.shapes[0][:-2])
+        return cls(layer.name, str(layer.kind), sum(sizes), work, area, layer.part)
 
     @property
     def stage(self) -> str:
-        number = stage_number(self.name)
+        number = self.part.stage if self.part else None
         return {0: "stem", None: "head"}.get(number, f"stage {number}")
 
 
@@ -59,9 +134,9 @@ class Cost:
         """The multiply-adds if each depthwise layer and the 1x1 after it were one convolution."""
         total, area = 0, 1
         for layer in self.layers:
-            if layer.kind == "depthwise":
+            if layer.kind == Kind.DEPTHWISE:
                 area = layer.kernel_area
-            elif layer.kind == "pointwise":
+            elif layer.kind == Kind.POINTWISE:
                 total, area = total + layer.multiply_adds * area, 1
             else:
                 total += layer.multiply_adds
@@ -82,91 +157,9 @@ class Cost:
         return f"Cost(parameters={self.parameters:_}, multiply_adds={self.multiply_adds:_})"
 
 
-class _Shape(NamedTuple):
-    side: int
-    channels: int
+def count(layers: Iterable[Layer]) -> Cost:
+    return Cost(tuple(LayerCost.of(layer) for layer in layers if layer.kind))
 
 
-class _CountingKit:
-    """Passes shapes through the network's wiring and notes what each part would cost."""
-
-    def __init__(self) -> None:
-        self.layers: list[LayerCost] = []
-
-    def _add(self, name: str, kind: str, inputs: int, kernel: int, output: _Shape) -> _Shape:
-        size = kernel**2 * inputs * output.channels
-        self.layers.append(LayerCost(f"{name}_conv", kind, size, size * output.side**2, kernel**2))
-        self.layers.append(LayerCost(f"{name}_norm", "batch norm", 2 * output.channels))
-        return output
-
-    def convolution(
-        self, x: _Shape, name: str, channels: int, kernel: int, stride: int, activation: str | None
-    ) -> _Shape:
-        output = _Shape(math.ceil(x.side / stride), channels)
-        return self._add(name, "pointwise" if kernel == 1 else "full", x.channels, kernel, output)
-
-    def depthwise(self, x: _Shape, name: str, kernel: int, stride: int, activation: str) -> _Shape:
-        output = _Shape(math.ceil(x.side / stride), x.channels)
-        return self._add(name, "depthwise", 1, kernel, output)
-
-    def squeeze_excite(self, x: _Shape, name: str, hidden: int, activation: str) -> _Shape:
-        size = 2 * hidden * x.channels
-        self.layers.append(LayerCost(name, "squeeze-excite", size + hidden + x.channels, size))
-        return x
-
-    def shortcut(self, x: _Shape, skipped: _Shape, name: str, drop_rate: float) -> _Shape:
-        return x
-
-
-def _count_architecture(architecture: Architecture) -> list[LayerCost]:
-    kit = _CountingKit()
-    features = body(kit, _Shape(architecture.framing.size, 3), architecture).channels
-    if classes := architecture.classes:
-        kit.layers.append(
-            LayerCost("logits", "dense", (features + 1) * classes, features * classes)
-        )
-    return kit.layers
-
-
-def _count_layers(model: keras.Model) -> Iterator[LayerCost]:
-    """Counts the layers really there, so that a user's own head or cut is included."""
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            yield from _count_layers(layer)
-            continue
-        fixed = re.compile("moving_|conventions")
-        parameters = sum(math.prod(w.shape) for w in layer.weights if not fixed.match(w.name))
-        if isinstance(layer, layers.SqueezeExcite):
-            size = 2 * math.prod(layer.reduce_kernel.shape)
-            yield LayerCost(layer.name, "squeeze-excite", parameters, size)
-        elif isinstance(layer, keras.layers.BatchNormalization):
-            yield LayerCost(layer.name, "batch norm", parameters)
-        elif isinstance(
-            layer, keras.layers.Conv2D | keras.layers.DepthwiseConv2D | keras.layers.Dense
-        ):
-            yield _count_kernel(layer, parameters)
-        elif parameters:
-            raise UserError(f"cost cannot count the {type(layer).__name__} layer {layer.name!r}.")
-
-
-def _count_kernel(layer: keras.Layer, parameters: int) -> LayerCost:
-    positions = layer.output.shape[1:-1]
-    if None in positions:
-        raise UserError("cost needs the input size: build the model with a full input_shape.")
-    area = math.prod(layer.kernel.shape[:-2])
-    if isinstance(layer, keras.layers.Conv2D):
-        kind = "pointwise" if area == 1 else "full"
-    else:
-        kind = "dense" if isinstance(layer, keras.layers.Dense) else "depthwise"
-    return LayerCost(layer.name, kind, parameters, math.prod(layer.kernel.shape + positions), area)
-
-
-def cost(model: keras.Model | Architecture) -> Cost:
-    """Count a model or an architecture. One built for any size is counted at its usual size."""
-    if isinstance(model, Architecture):
-        return Cost(tuple(_count_architecture(model)))
-    if None in model.inputs[0].shape[1:]:
-        architecture = describe(model).architecture
-        if model.name == architecture.name:
-            return cost(architecture)
-    return Cost(tuple(_count_layers(model)))
+def cost(architecture: Architecture) -> Cost:
+    return count(layers_of(architecture))

@@ -1,21 +1,66 @@
-"""Frozen, JSON-serialisable descriptions of networks."""
+"""Frozen, JSON-serialisable descriptions of networks, and the names of their parts."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
 
 from keras_effnet.errors import UserError, require_choice, require_number, require_whole
+from keras_effnet.files import FORMAT_VERSION, require_known_format, to_json
 from keras_effnet.scaling import MAX_SIZE, MIN_SIZE
 
-FORMAT_VERSION = 1
+
+class Role(StrEnum):
+    STEM = "stem"
+    EXPAND = "expand"
+    DEPTHWISE = "depthwise"
+    GATE = "se"
+    PROJECT = "project"
+    SHORTCUT = "add"
+    HEAD = "head"
+    CLASSIFIER = "logits"
 
 
-def require_known_format(version: int, what: str) -> None:
-    """Refuse something that a later release stored."""
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{what} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade keras-effnet."
-        )
+class Part(NamedTuple):
+    """A convolution with its batch norm, a squeeze-excite gate, a shortcut or the classifier.
+
+    Layer names follow from it, and are never parsed. `stage` is 0 for the stem, and None after the
+    last block.
+    """
+
+    role: Role
+    block: str = ""
+    stage: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.block}_{self.role}" if self.block else self.role.value
+
+    @property
+    def convolution(self) -> str:
+        return f"{self.name}_conv"
+
+    @property
+    def norm(self) -> str:
+        return f"{self.name}_norm"
+
+    @property
+    def pad(self) -> str:
+        return f"{self.name}_pad"
+
+    @property
+    def drop(self) -> str:
+        return f"{self.block}_drop"
+
+    def sibling(self, role: Role) -> "Part":
+        """Another part of the same block."""
+        return self._replace(role=role)
+
+
+STEM, HEAD, CLASSIFIER = Part(Role.STEM, stage=0), Part(Role.HEAD), Part(Role.CLASSIFIER)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +117,9 @@ class Block:
     separable: bool = True
     drop_rate: float = field(default=0.0, compare=False)
 
+    def part(self, role: Role) -> Part:
+        return Part(role, self.name, self.stage)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -86,6 +134,10 @@ class Architecture:
     framing: Framing
     conventions: Conventions
     classes: int = 1000
+
+    @property
+    def stages(self) -> dict[int, list[Block]]:
+        return {n: list(blocks) for n, blocks in groupby(self.blocks, lambda block: block.stage)}
 
     def has_body_of(self, other: "Architecture") -> bool:
         """Whether the two share all their weights but the classifier's."""
@@ -110,14 +162,13 @@ class Description:
         return self.class_names or tuple(map(str, range(self.architecture.classes)))
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+        return to_json({"format_version": FORMAT_VERSION, **vars(self)})
 
     @classmethod
     def from_json(cls, text: str) -> "Description":
         stored = json.loads(text)
         require_known_format(stored["format_version"], "This model")
-        fields = stored["architecture"]
-        fields["blocks"] = tuple(Block(**block) for block in fields["blocks"])
-        fields["framing"] = Framing(**fields["framing"])
-        fields["conventions"] = Conventions(**fields["conventions"])
-        return cls(Architecture(**fields), tuple(stored["class_names"]))
+        try:
+            return msgspec.convert(stored, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise UserError(f"The model's description is damaged: {error}") from error

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_effnet.architecture.description import Architecture, Block, Conventions, Framing
 from keras_effnet.errors import UserError, require_choice, require_number
 from keras_effnet.scaling import (
@@ -12,7 +14,6 @@ from keras_effnet.scaling import (
     MIN_SIZE,
     MIN_WIDTH,
     Scaling,
-    interpolate,
     table_scaling,
 )
 
@@ -81,11 +82,8 @@ def _rows(stages: list[Stage]) -> Iterator[tuple[str, int, Stage]]:
     """Each block's name, stage number and row. Only a stage's first block strides."""
     for number, stage in enumerate(stages, start=1):
         for index in range(1, stage.repeats + 1):
-            yield (
-                f"block{number}_{index}",
-                number,
-                stage if index == 1 else stage._replace(stride=1),
-            )
+            row = stage if index == 1 else stage._replace(stride=1)
+            yield f"block{number}_{index}", number, row
 
 
 def _scaled(stages: tuple[Stage, ...], scaling: Scaling) -> list[Stage]:
@@ -116,7 +114,8 @@ def efficientnet(
         phi = 0 if phi is None else phi
         scaling = released_scaling(phi, lite)
         name = f"efficientnet-{'lite' if lite else 'b'}{phi:g}"
-        dropout = interpolate(DROPOUTS[: len(LITE_SIZES if lite else SIZES)], phi)
+        dropouts = DROPOUTS[: len(LITE_SIZES if lite else SIZES)]
+        dropout = float(np.interp(phi, range(len(dropouts)), dropouts))
     else:
         _require_scaling(scaling, "phi", phi is not None)
         name = f"efficientnet{'-lite' * lite}-d{scaling.depth:.3g}-w{scaling.width:.3g}"
@@ -151,7 +150,7 @@ def efficientnet(
         blocks=tuple(blocks),
         head=ends.channels(1280),
         activation="relu6" if lite else "swish",
-        dropout=float(dropout),
+        dropout=dropout,
         framing=paper_framing(scaling.size),
         conventions=HALF_RANGE if lite else Conventions(),
     )

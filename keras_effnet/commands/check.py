@@ -9,10 +9,14 @@ import numpy as np
 from keras_effnet.architecture.families import efficientnet
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.data.sources import Data, class_names_of, list_data
-from keras_effnet.data.splits import identical_groups, lookalike_classes, training_classes
+from keras_effnet.data.splits import (
+    default_framing,
+    identical_groups,
+    lookalike_classes,
+    training_classes,
+)
 from keras_effnet.data.store import Picture, as_picture
 from keras_effnet.errors import UserError, some_of
-from keras_effnet.training.settings import default_framing
 
 _FEW_IMAGES = 10
 

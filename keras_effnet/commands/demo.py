@@ -7,12 +7,11 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from keras_effnet.commands.export import export
-from keras_effnet.commands.train import default_job
-from keras_effnet.data.sources import list_data
-from keras_effnet.pretrained.loader import PathLike, starting_point
-from keras_effnet.training.hardware import find_hardware
-from keras_effnet.training.run_folder import new_run_folder
-from keras_effnet.training.settings import Choices
+from keras_effnet.data.splits import load_data
+from keras_effnet.files import PathLike
+from keras_effnet.pretrained.loader import starting_point
+from keras_effnet.training.run import open_run
+from keras_effnet.training.settings import default_settings
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
@@ -29,12 +28,13 @@ def write_digits(folder: Path) -> None:
 
 def demo(out: PathLike = "run-demo", *, resume: bool = False) -> dict[str, Any]:
     """Fine-tune B0 on handwritten digits and export it in int8. They stay in `out`/digits."""
-    hardware = find_hardware()
-    with new_run_folder(out, resume=resume) as folder:
-        start, data = starting_point(None, "imagenet"), folder / "digits"
-        write_digits(data)
-        origin = {"data": str(data.resolve()), "weights": "imagenet"}
-        job = default_job(folder, list_data(data), start, None, Choices(), hardware, origin=origin)
-        job.fit()
-        record = job.finish()
+    with open_run(out, resume=resume) as run:
+        start, folder = starting_point(None, "imagenet"), run.folder
+        write_digits(folder / "digits")
+        splits = load_data(folder / "digits", start, cache=folder)
+        settings = default_settings(start, splits, replicas=run.hardware.replicas)
+        run.build(start, splits, settings, origin={"weights": "imagenet"})
+        run.start()
+        run.fit()
+        record = run.save()
     return {**record, "export": export(folder, folder / "model.tflite", precision="int8")}

@@ -3,16 +3,15 @@
 from itertools import chain
 from typing import Any
 
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data.reader import BadFile
 from keras_effnet.data.sources import Data, list_data, number_labels
-from keras_effnet.files import output_path, require_replaceable
-from keras_effnet.opening import ModelLike
-from keras_effnet.pretrained.loader import PathLike
+from keras_effnet.evaluation.classifier import open_classifier
+from keras_effnet.evaluation.opening import ModelLike
+from keras_effnet.evaluation.report.page import is_from_evaluate, write_report
+from keras_effnet.evaluation.scores import Scores
+from keras_effnet.evaluation.training_data import trained_on
+from keras_effnet.files import PathLike, output_path, require_replaceable
 from keras_effnet.progress import note
-from keras_effnet.report.page import is_from_evaluate, write_report
-from keras_effnet.scores import Scores
-from keras_effnet.training_data import trained_on
 
 
 def evaluate(model: ModelLike, data: Data, *, report: PathLike | None = None) -> dict[str, Any]:

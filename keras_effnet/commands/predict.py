@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_effnet.classifier import open_classifier
 from keras_effnet.data.folders import OVERLAY_SUFFIX
 from keras_effnet.data.sources import list_unlabelled
 from keras_effnet.errors import require_whole
-from keras_effnet.files import file_name, output_path, require_replaceable, writing_in
-from keras_effnet.opening import ModelLike
-from keras_effnet.pretrained.loader import PathLike
-from keras_effnet.report.gradcam import GradCam
-from keras_effnet.report.spreadsheet import is_from_predict, write_predictions
+from keras_effnet.evaluation.classifier import open_classifier
+from keras_effnet.evaluation.opening import ModelLike
+from keras_effnet.evaluation.report.gradcam import GradCam
+from keras_effnet.evaluation.report.spreadsheet import is_from_predict, write_predictions
+from keras_effnet.files import PathLike, file_name, output_path, require_replaceable, writing_in
 
 # File systems allow 255, and this leaves room for a number and the suffix.
 _MOST_STEM_BYTES = 230

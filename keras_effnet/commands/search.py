@@ -9,47 +9,45 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_effnet.data.sources import Data, lasting_name, list_data
+from keras_effnet.data.sources import Data, list_data
 from keras_effnet.data.splits import data_digest, training_classes
 from keras_effnet.errors import UserError, require_whole
+from keras_effnet.files import PathLike, write_json
 from keras_effnet.machine import CORES
-from keras_effnet.pretrained.loader import PathLike, weights_name
+from keras_effnet.pretrained.loader import weights_name
 from keras_effnet.progress import note
-from keras_effnet.training.remote import is_url
-from keras_effnet.training.run_folder import claimed
+from keras_effnet.training.run_folder import is_url, locked
 from keras_effnet.training.settings import Choices
 from keras_effnet.tuning.budget import Budget
-from keras_effnet.tuning.cluster import image_folder, is_worker, wait_for_chief
 from keras_effnet.tuning.isolation import Crash, Processes
-from keras_effnet.tuning.oracle import Oracle, run_trials
+from keras_effnet.tuning.oracle import Oracle, image_folder, is_worker, run_trials, wait_for_chief
 from keras_effnet.tuning.record import (
     TRIAL_FILE,
-    Record,
+    Outcome,
+    SearchRecord,
     read_outcome,
     require_search_or_empty,
     stored_trials,
-    write_json,
 )
 from keras_effnet.tuning.results import conclude
-from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.spaces import Space, space_of
-from keras_effnet.tuning.strategies import Strategy, strategy_for
+from keras_effnet.tuning.strategies import Scoring, Strategy, strategy_for
 from keras_effnet.tuning.study import Study, shared_splits
-from keras_effnet.tuning.workshop import Workshop, parent_of
+from keras_effnet.tuning.trials import TrialRunner, parent_of
 
 _MOST_TRIALS = 10_000
 
 
-def _train(processes: Processes, workshop: Workshop, strategy: Strategy, number: int) -> None:
-    trial = stored_trials(workshop.folder)[number]
-    outcome = workshop.folder / trial.name / TRIAL_FILE
-    if not outcome.exists() or read_outcome(outcome)["status"] == "failed":
-        job = partial(workshop.train, trial, strategy.architecture(trial.values))
+def _train(processes: Processes, runner: TrialRunner, strategy: Strategy, number: int) -> None:
+    trial = stored_trials(runner.folder)[number]
+    outcome = runner.folder / trial.name / TRIAL_FILE
+    if not outcome.exists() or read_outcome(outcome).status == "failed":
+        job = partial(runner.train, trial, strategy.architecture(trial.values))
         try:
             processes.run(job, f"Trial {number}")
         except Crash as reason:
-            workshop.study.splits.require_unchanged()  # or no other trial would do better
-            write_json(outcome, {"status": "failed", "reason": str(reason)})
+            runner.study.splits.require_unchanged()  # or no other trial would do better
+            write_json(outcome, Outcome(status="failed", reason=str(reason)))
 
 
 def search(
@@ -105,10 +103,10 @@ def search(
         if is_worker():
             wait_for_chief(folder)
         else:
-            stack.enter_context(claimed(folder, require_search_or_empty))
+            stack.enter_context(locked(folder, require_search_or_empty))
         parent = parent_of(space.family, weights)
         sizes += [parent.architecture.framing.size] if parent else []
-        splits = shared_splits(listing, sizes, stack.enter_context(image_folder(folder)))
+        splits = shared_splits(listing, sizes, stack.enter_context(image_folder(folder)), data)
         identity = {
             "space": space.name,
             "classes": splits.class_names,
@@ -124,10 +122,10 @@ def search(
                 **asdict(choices),
             },
         }
-        record = Record(folder, identity)
+        record = SearchRecord(folder, identity)
         oracle = Oracle(record, strategy, scoring, trials or strategy.default_trials)
         study = Study(splits, weights, choices)
-        workshop = Workshop(folder.resolve(), study, lasting_name(data), parent, stop_early)
+        runner = TrialRunner(folder.resolve(), study, parent, stop_early)
         processes = stack.enter_context(Processes())
         if not is_worker():
             record.save()
@@ -135,6 +133,6 @@ def search(
             # Much of a trial keeps one core busy. A GPU or a timing wants the machine to itself.
             is_alone = oracle.is_timed or bool(tf.config.list_physical_devices("GPU"))
             note("If this is interrupted, the same command goes on with it.")
-            train = partial(_train, processes, workshop, strategy)
+            train = partial(_train, processes, runner, strategy)
             run_trials(oracle, train, parallel or (1 if is_alone else min(CORES, 2)))
         return {"search": None, "trials": []} if is_worker() else conclude(record, strategy)

@@ -1,34 +1,27 @@
 """`train`: from labelled pictures to a run folder."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
 from keras_effnet.architecture.description import Framing
 from keras_effnet.architecture.families import named
-from keras_effnet.data.decoding import centre_crop
 from keras_effnet.data.example import Listing
+from keras_effnet.data.framing import centre_crop
 from keras_effnet.data.reader import read_each
 from keras_effnet.data.sources import Data, lasting_name, list_data
-from keras_effnet.data.splits import load_splits, training_classes
-from keras_effnet.exporting.source import exportable
-from keras_effnet.opening import ModelLike, open_model
-from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pretrained.importance import made_up_photos
-from keras_effnet.pretrained.loader import PathLike, starting_point
-from keras_effnet.training.hardware import Hardware, find_hardware
-from keras_effnet.training.job import Job
-from keras_effnet.training.run_folder import new_run_folder
-from keras_effnet.training.settings import Choices, default_framing, default_settings
-
-_WATCHED_IMAGES = 256
+from keras_effnet.data.splits import default_framing, framing_for, load_splits, training_classes
+from keras_effnet.evaluation.opening import ModelLike, open_model
+from keras_effnet.files import PathLike
+from keras_effnet.pretrained.importance import RANKING_IMAGES, made_up_photos
+from keras_effnet.pretrained.loader import starting_point
+from keras_effnet.runs import Origin, RunRecord
+from keras_effnet.training.hardware import find_hardware
+from keras_effnet.training.run import open_run
+from keras_effnet.training.settings import Choices, default_settings
 
 
 def _photos(listing: Listing, framing: Framing, size: int | None) -> np.ndarray:
     """A sample of the training images, framed as the run will frame them."""
-    examples, count = listing["train"], min(len(listing["train"]), _WATCHED_IMAGES)
+    examples, count = listing["train"], min(len(listing["train"]), RANKING_IMAGES)
     framing = default_framing(framing, examples, size)
     sample = [examples[row] for row in np.linspace(0, len(examples) - 1, count, dtype=int)]
     crops = list(
@@ -63,7 +56,7 @@ def train(
     xla: bool | None = None,
     resume: bool = False,
     tensorboard: bool = False,
-) -> dict[str, Any]:
+) -> RunRecord:
     """Train a classifier on `data`, write the run folder `out` and return its record.
 
     With no `model`, `phi`, `alpha` or `rho`, the model is the one that `weights` holds, or B0.
@@ -89,51 +82,16 @@ def train(
         size = architecture.framing.size
     weights = None if str(weights).lower() == "none" else weights
     hardware = find_hardware(device, precision, xla)
-    with new_run_folder(out, resume=resume, writes=hardware.is_chief) as folder:
+    with open_run(out, resume=resume, hardware=hardware) as run:
         listing = list_data(data)
         training_classes(listing)
-        origin = {"data": lasting_name(data), "weights": weights and str(weights)}
-        wiser = None if teacher is None else exportable(open_model(teacher), "Distillation")
+        teaching = None if teacher is None else open_model(teacher).checkpoint("Distillation")
         start = starting_point(architecture, weights, lambda own: _photos(listing, own, size))
-        origin |= {"inherited_from": start.inherited_from, "teacher": lasting_name(teacher)}
-        job = default_job(
-            folder,
-            listing,
-            start,
-            size,
-            choices,
-            hardware,
-            origin=origin,
-            teacher=wiser,
-            tensorboard=tensorboard,
-        )
-        job.fit()
-        return job.finish()
-
-
-def default_job(
-    folder: Path,
-    listing: Listing,
-    start: Checkpoint,
-    size: int | None,
-    choices: Choices,
-    hardware: Hardware,
-    **options: Any,
-) -> Job:
-    """The job that trains `start` under a new classifier, with `Job`'s `options`."""
-    pretrained = bool(start.weights)
-    framing = default_framing(
-        start.architecture.framing, listing["train"], size, pretrained=pretrained
-    )
-    splits = load_splits(listing, framing, folder)
-    start = start.with_architecture(replace(start.architecture, framing=framing))
-    start = start.with_new_head(len(splits.class_names), splits.class_names)
-    settings = default_settings(
-        len(splits.train),
-        start.architecture,
-        pretrained=pretrained,
-        inherited=bool(start.inherited_from),
-        choices=choices,
-        replicas=hardware.replicas,
-    )
-    return Job(folder, start, splits, settings, hardware, **options)
+        start = start.with_new_head(0)
+        splits = load_splits(listing, framing_for(listing, start, size), run.folder, data)
+        settings = default_settings(start, splits, choices, hardware.replicas)
+        origin = Origin(weights=str(weights) if weights else None, teacher=lasting_name(teacher))
+        run.build(start, splits, settings, teacher=teaching, origin=origin)
+        run.start(tensorboard=tensorboard)
+        run.fit()
+        return run.save()

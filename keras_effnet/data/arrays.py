@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_effnet import internals
 from keras_effnet.data.decoding import FORMATS, pixels_of
 from keras_effnet.data.example import Example
 from keras_effnet.data.folders import clean_name
@@ -34,9 +35,10 @@ def _require_pixel_range(images: list[np.ndarray]) -> None:
 
 def _unread_file(image: Any) -> Path | None:
     """The file of a picture that is only opened, to be read as any other file is."""
-    if getattr(image, "tile", None) and image.format in (*FORMATS, "MPO") and not image.tell():
+    file = internals.unread_file(image)
+    if file and image.format in (*FORMATS, "MPO") and not image.tell():
         with suppress(OSError):
-            if os.path.samestat(os.fstat(image.fp.fileno()), (path := Path(image.filename)).stat()):
+            if os.path.samestat(os.fstat(file.fileno()), (path := Path(image.filename)).stat()):
                 return path
     return None
 

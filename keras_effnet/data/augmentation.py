@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -35,8 +36,8 @@ class Augmentation:
 
     size: int
     min_area: float
-    lighting: float
-    flip: bool
+    lighting: float = 0.0
+    flip: bool = False
     paper_crop: bool = False
     rand_augment: float = 0.0
     mixup: float = 0.0
@@ -66,10 +67,12 @@ class Augmentation:
         top, left, height, width = tf.unstack(self._window(tf.shape(image), draws, seed), 4)
         return tf.slice(image, [top, left, 0], [height, width, 3])
 
+    def resize(self, images: Tensor, **options: Any) -> Tensor:
+        return tf.image.resize(images, (self.size, self.size), **options)
+
     def _resized_crop(self, image: Tensor, draws: Tensor, seed: Tensor) -> Tensor:
-        sides = self.size, self.size
         if image.dtype != tf.string:  # decoded, and reduced to about this size already
-            return tf.image.resize(self._crop(image, draws, seed), sides)
+            return self.resize(self._crop(image, draws, seed))
 
         def only_the_crop() -> Tensor:
             window = self._window(tf.io.extract_jpeg_shape(image), draws, seed)
@@ -79,9 +82,7 @@ class Augmentation:
             return self._crop(tf.io.decode_image(image, 3, expand_animations=False), draws, seed)
 
         crop = tf.cond(tf.io.is_jpeg(image), only_the_crop, from_the_whole)
-        return tf.image.resize(
-            tf.ensure_shape(crop, (None, None, 3)), sides, "bicubic", False, True
-        )
+        return self.resize(tf.ensure_shape(crop, (None, None, 3)), method="bicubic", antialias=True)
 
     def __call__(self, image: Tensor, seed: Tensor) -> Tensor:
         """uint8 of any size, or an encoded image, to float32 from 0 to 255."""

@@ -1,4 +1,4 @@
-"""Turns any picture file into upright 8-bit sRGB, and frames it for a model."""
+"""Turns any picture file into upright 8-bit sRGB."""
 
 import io
 from collections.abc import Iterator
@@ -11,19 +11,18 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from keras_effnet import internals
 from keras_effnet.architecture.description import Framing
 from keras_effnet.data.example import Content, Record
-from keras_effnet.data.storage import TrackedFile, is_storage_fault, patiently
+from keras_effnet.data.framing import reduced
+from keras_effnet.data.storage import TrackedFile, is_storage_fault, with_retries
 from keras_effnet.errors import StorageError
 from keras_effnet.overrides import ignoring, process_wide
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 PIXEL_LIMIT = 250_000_000
-# Of a longer panorama, only the middle is kept.
-MAX_ASPECT = 2
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
-_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 # Cameras and scanners keep 8, 10 or 12 bits in 16; read as 16, those would be black.
 _FULL_SCALES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1)
 # A larger file is read only if it starts as a picture of an allowed size.
@@ -66,7 +65,7 @@ def header_size(source: Path | Record) -> tuple[int, int] | None:
             return image.size
 
     try:
-        return patiently(source, read)
+        return with_retries(source, read)
     except Exception as error:
         if not _is_the_pictures_fault(error):
             raise
@@ -83,18 +82,11 @@ def _to_8_bits(values: np.ndarray) -> Image.Image:
     return Image.fromarray(values.round(out=values).astype("uint8"))
 
 
-def _raw_mode(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
-
-
 def _with_low_bytes(content: bytes, high: Image.Image) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour. The other byte order reads the low one."""
     with _open(content) as low:
-        swapped = "RGB;16L" if _raw_mode(low.tile[0]) == "RGB;16B" else "RGB;16B"
-        low.tile = [
-            t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped)
-            for t in low.tile
-        ]
+        is_big_endian = internals.raw_mode(low) == "RGB;16B"
+        internals.set_raw_mode(low, "RGB;16L" if is_big_endian else "RGB;16B")
         ImageOps.exif_transpose(low, in_place=True)
         return _to_8_bits(np.asarray(high).astype("uint16") * 256 + np.asarray(low))
 
@@ -141,15 +133,6 @@ def _srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _reduced(image: Image.Image, framing: Framing) -> Image.Image:
-    short = min(image.size)
-    kept = [min(side, MAX_ASPECT * short) for side in image.size]
-    left, top = ((side - keep) / 2 for side, keep in zip(image.size, kept, strict=True))
-    width, height = (keep * framing.short_side // short for keep in kept)
-    box = (left, top, left + kept[0], top + kept[1])
-    return image.resize((width, height), _FILTERS[framing.interpolation], box, reducing_gap=3)
-
-
 def _require_allowed_size(image: Image.Image) -> None:
     if image.width * image.height > PIXEL_LIMIT:
         raise BadImage(_TOO_LARGE)
@@ -162,8 +145,7 @@ def _decode_bytes(content: bytes, framing: Framing | None) -> tuple[np.ndarray, 
     with _open(content) as image:
         size = image.size
         _require_allowed_size(image)
-        is_deep_colour = any(_raw_mode(tile).startswith("RGB;16") for tile in image.tile[:1])
-        is_deep_colour &= image.format in ("PNG", "TIFF")
+        is_deep_colour = image.format in ("PNG", "TIFF") and "RGB;16" in internals.raw_mode(image)
         if framing:
             image.draft(None, (framing.short_side, framing.short_side))
         ImageOps.exif_transpose(image, in_place=True)
@@ -171,8 +153,8 @@ def _decode_bytes(content: bytes, framing: Framing | None) -> tuple[np.ndarray, 
             opaque = _with_low_bytes(content, image)
         else:
             opaque = _opaque(image)
-        reduced = _reduced(opaque, framing) if framing else opaque
-        return _srgb(reduced, image.info.get("icc_profile")), size
+        small = reduced(opaque, framing) if framing else opaque
+        return _srgb(small, image.info.get("icc_profile")), size
 
 
 @contextmanager
@@ -195,7 +177,7 @@ def decode(source: Path | Content, framing: Framing) -> tuple[np.ndarray, tuple[
     if isinstance(source, np.ndarray):
         pixels = source if source.dtype == "uint8" else source.round().clip(0, 255).astype("uint8")
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        return _srgb(_reduced(_opaque(image), framing), None), image.size
+        return _srgb(reduced(_opaque(image), framing), None), image.size
     file = TrackedFile(source) if isinstance(source, Path) else source
 
     def read() -> tuple[np.ndarray, tuple[int, int]]:
@@ -205,7 +187,7 @@ def decode(source: Path | Content, framing: Framing) -> tuple[np.ndarray, tuple[
         return _decode_bytes(file.read(), framing)
 
     with _saying_why():
-        return patiently(file.path if isinstance(file, TrackedFile) else file.file.path, read)
+        return with_retries(file.path if isinstance(file, TrackedFile) else file.file.path, read)
 
 
 def pixels_of(image: Image.Image) -> np.ndarray:
@@ -226,9 +208,3 @@ def for_tensorflow(content: bytes) -> bytes:
                 return content
         Image.fromarray(_decode_bytes(content, None)[0]).save(plain := io.BytesIO(), "BMP")
     return plain.getvalue()
-
-
-def centre_crop(pixels: np.ndarray, size: int) -> np.ndarray:
-    """The model's input, cut from a decoded picture."""
-    top, left = (round((side - size) / 2) for side in pixels.shape[:2])
-    return pixels[top : top + size, left : left + size]

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_effnet.data.storage import TrackedFile, changed, patiently
+from keras_effnet.data.storage import TrackedFile, changed, with_retries
+
+TFDS_PREFIX = "tfds:"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,7 +23,7 @@ class Record:
 
     def read(self) -> bytes:
         try:
-            content = patiently(self.file.path, lambda: self.file.image(self.place))
+            content = with_retries(self.file.path, lambda: self.file.image(self.place))
         except FileNotFoundError as error:
             raise changed(self.file.path, "vanished") from error
         if not hashlib.sha256(content).digest().startswith(self.digest):

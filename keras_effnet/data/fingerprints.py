@@ -3,12 +3,15 @@
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.decoding import decode
+from keras_effnet.data.decoding import decode, pillow_settings
+from keras_effnet.data.reader import THREADS
 from keras_effnet.data.store import Picture, as_picture
+from keras_effnet.files import to_json
 
 # Among a million pictures, one in 300 million others is taken for one of them.
 _BYTES = 6
@@ -62,9 +65,15 @@ class Fingerprints:
                 return True
         return False
 
+    def unseen(self, pictures: Sequence[Picture]) -> list[int]:
+        """The rows of the pictures that are not among these."""
+        with pillow_settings(), ThreadPoolExecutor(THREADS) as pool:
+            are_known = pool.map(self.__contains__, pictures)
+            return [row for row, is_known in enumerate(are_known) if not is_known]
+
     def to_json(self) -> str:
         pixels = [{**vars(at), "hashes": _joined(x)} for at, x in self.pixels.items()]
-        return json.dumps({"files": _joined(self.files), "pixels": pixels})
+        return to_json({"files": _joined(self.files), "pixels": pixels})
 
     @classmethod
     def from_json(cls, text: str) -> "Fingerprints":

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from keras_effnet.data.decoding import header_size
 from keras_effnet.data.example import Example, Listing
-from keras_effnet.data.storage import is_storage_fault, patiently
+from keras_effnet.data.storage import is_storage_fault, with_retries
 from keras_effnet.errors import UserError
 from keras_effnet.files import readable
 from keras_effnet.progress import note
@@ -67,7 +67,7 @@ def _entries(folder: Path) -> list[_Entry]:
         kept.sort(key=lambda entry: os.fsencode(entry.name))  # alike under every locale
         return [_Entry(folder / entry.name, _kind(entry)) for entry in kept]
 
-    return patiently(folder, scan)
+    return with_retries(folder, scan)
 
 
 def _is_picture(entry: _Entry) -> bool:

@@ -65,10 +65,9 @@ def balanced_indices(labels: np.ndarray) -> np.ndarray:
 
 def training_batches(
     images: ImageSet,
-    classes: int,
     augment: Augmentation,
     batch_size: int,
-    seed: int,
+    seed: int = 0,
     *,
     start: int = 0,
     shard: Shard = WHOLE,
@@ -97,20 +96,19 @@ def training_batches(
         source, label = tf.numpy_function(read, [position], kinds, stateful=False)
         source.set_shape(() if encoded else (None, None, 3))
         own_seed = tf.stack([tf.constant(seed, tf.int64), position])
-        return augment(source, own_seed), tf.one_hot(tf.reshape(label, []), classes), own_seed
+        one_hot = tf.one_hot(tf.reshape(label, []), images.classes)
+        return augment(source, own_seed), one_hot, own_seed
 
     # `Dataset.counter` would keep a traced graph for good.
     counts = tf.data.Dataset.range(start * share, np.iinfo("int64").max // batch_size)
     examples = counts.map(example, num_parallel_calls=CORES)
     batches = examples.batch(share // shard.devices, drop_remainder=True)
     batches = batches.map(lambda x, y, seeds: (*augment.mixed(x, y, seeds[0]), seeds[:, 1]))
-    return _prefetched(
-        batches.map(lambda x, y, at: last_step(x, y, at) if last_step else (x, y)), shard
-    )
+    return _prefetched(batches.map(lambda *xs: last_step(*xs) if last_step else xs[:2]), shard)
 
 
 def evaluation_batches(
-    images: ImageSet, classes: int, batch_size: int, shard: Shard | None = None
+    images: ImageSet, batch_size: int, shard: Shard | None = None
 ) -> tf.data.Dataset:
     """Each image once, in order, framed as `evaluate` and `predict` frame it.
 
@@ -125,7 +123,7 @@ def evaluation_batches(
     def batch(indices: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pixels = tf.numpy_function(images.crops, [indices], tf.uint8, stateful=False)
         pixels.set_shape((indices.shape[0], size, size, 3))
-        return tf.cast(pixels, tf.float32), tf.one_hot(labels, classes)
+        return tf.cast(pixels, tf.float32), tf.one_hot(labels, images.classes)
 
     batches = tf.data.Dataset.from_tensor_slices((rows, labels)).batch(batch_size, bool(shard))
     return _prefetched(batches.map(batch, num_parallel_calls=min(CORES, 8)), shard or WHOLE)

@@ -8,19 +8,18 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from keras_effnet.data.example import Example, Listing, Record
+from keras_effnet import internals
+from keras_effnet.data.example import TFDS_PREFIX, Example, Listing, Record
 from keras_effnet.data.folders import SPLIT_NAMES, clean_name
 from keras_effnet.errors import UserError, some_of
-from keras_effnet.overrides import process_wide
 from keras_effnet.progress import progress
 
-PREFIX, _RETRIES = "tfds:", 4
 # A TFRecord's length and its checksum come before the data, and the data's checksum after.
 _HEADER, _FOOTER = 12, 4
 
 
-def _field(serialized: bytes, key: str) -> Any:
-    return tf.train.Example.FromString(serialized).features.feature[key]
+def _fields(serialized: bytes) -> Any:
+    return tf.train.Example.FromString(serialized).features.feature
 
 
 class _TFRecordFile:
@@ -44,7 +43,7 @@ class _TFRecordFile:
     def image(self, place: Any) -> bytes:
         """Empty if `place` holds none any more."""
         try:
-            return b"".join(_field(self.serialized(place), self.image_key).bytes_list.value[:1])
+            return b"".join(_fields(self.serialized(place))[self.image_key].bytes_list.value[:1])
         except DecodeError:
             return b""
 
@@ -75,7 +74,7 @@ class _Split(Sequence[Example]):
     def _scan(self) -> Iterator[Example]:
         records = ((file, *record) for file in self._files for record in file.scan())
         for number, (file, place, serialized) in enumerate(records):
-            fields = tf.train.Example.FromString(serialized).features.feature
+            fields = _fields(serialized)
             index = fields[self._label_key].int64_list.value[0]
             digest = hashlib.sha256(fields[file.image_key].bytes_list.value[0]).digest()[:16]
             label = self._names[index] if index >= 0 else ""
@@ -96,18 +95,6 @@ class _Split(Sequence[Example]):
         return self._examples[index]
 
 
-@process_wide
-def _giving_up_soon() -> Iterator[None]:
-    """With no connection, TFDS would retry for minutes."""
-    from tensorflow_datasets.core.download import downloader
-
-    previous, downloader.MAX_RETRIES = downloader.MAX_RETRIES, _RETRIES
-    try:
-        yield
-    finally:
-        downloader.MAX_RETRIES = previous
-
-
 def _prepared(name: str) -> Any:
     import tensorflow_datasets as tfds
 
@@ -122,16 +109,16 @@ def _prepared(name: str) -> Any:
     keys = _keys(builder.info, name)
     try:
         if not builder.is_prepared():
-            with _giving_up_soon():
+            with internals.few_tfds_retries():
                 builder.download_and_prepare()
     except Exception as error:  # each set's own code runs here
         if manual := builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
             raise UserError(
-                f"{PREFIX}{name} needs files that you fetch yourself, with manual_dir being "
+                f"{TFDS_PREFIX}{name} needs files that you fetch yourself, with manual_dir being "
                 f"{builder.data_dir_root}/downloads/manual. {' '.join(manual.split())}"
             ) from error
         raise UserError(
-            f"Could not download and prepare {PREFIX}{name} ({type(error).__name__}: "
+            f"Could not download and prepare {TFDS_PREFIX}{name} ({type(error).__name__}: "
             f"{str(error).strip().partition(chr(10))[0][:200]}). Check the connection, or run "
             f"`tfds build {name}` elsewhere and copy the result into {builder.data_dir_root}."
         ) from error
@@ -148,7 +135,7 @@ def _keys(info: Any, name: str) -> list[str]:
         preferred = [key for key in (*(info.supervised_keys or ()), usual) if key in found]
         if not preferred and len(found) != 1:
             raise UserError(
-                f"{PREFIX}{name} is no image-classification set: it needs one {kind.__name__} "
+                f"{TFDS_PREFIX}{name} is no image-classification set: it needs one {kind.__name__} "
                 f"feature, and has {some_of(info.features.keys())}."
             )
         keys.append((preferred or found)[0])
@@ -161,7 +148,7 @@ def list_tfds(name: str) -> Listing:
     kinds = {"tfrecord": _TFRecordFile, "array_record": _ArrayRecordFile}
     stored_as = info.file_format.value if info.file_format else "tfrecord"
     if stored_as not in kinds:
-        raise UserError(f"{PREFIX}{name} is stored as {stored_as}. Build it as tfrecord.")
+        raise UserError(f"{TFDS_PREFIX}{name} is stored as {stored_as}. Build it as tfrecord.")
     names = [clean_name(label) for label in info.features[label_key].names]
     names = [f"{x} ({i})" if names.count(x) > 1 else x for i, x in enumerate(names)]
     roles = {split: SPLIT_NAMES[split] for split in info.splits if split in SPLIT_NAMES}
@@ -174,7 +161,7 @@ def list_tfds(name: str) -> Listing:
             listing[role] = examples
     if not listing:
         raise UserError(
-            f"{PREFIX}{name} has no labelled train, validation or test split, only "
+            f"{TFDS_PREFIX}{name} has no labelled train, validation or test split, only "
             f"{some_of(info.splits)}."
         )
     return listing

@@ -11,14 +11,14 @@ from PIL import Image
 
 from keras_effnet.data.arrays import list_arrays
 from keras_effnet.data.decoding import pillow_settings
-from keras_effnet.data.example import Example, Listing
+from keras_effnet.data.example import TFDS_PREFIX, Example, Listing
 from keras_effnet.data.folders import list_folder, pictures_under
-from keras_effnet.data.records import PREFIX, list_tfds
 from keras_effnet.data.tables import list_table
 from keras_effnet.errors import UserError, some_of
+from keras_effnet.files import PathLike
 
 # A folder, a CSV, "tfds:NAME", or arrays as (images, labels).
-Data = str | os.PathLike[str] | tuple[Any, Any]
+Data = PathLike | tuple[Any, Any]
 # TFDS names ImageNet's classes by these, where the checkpoints have words.
 _WORDNET_ID, _IMAGENET_CLASSES = re.compile(r"n\d{8}"), 1000
 
@@ -30,8 +30,10 @@ def list_data(data: Data, *, needs_labels: bool = True) -> Listing:
         return {"train": list_arrays(*data)}
     if not isinstance(data, str | os.PathLike):
         raise UserError(f"data must be a folder, a CSV or (images, labels); got {type(data)}.")
-    if str(data).startswith(PREFIX):
-        return list_tfds(str(data).removeprefix(PREFIX))
+    if str(data).startswith(TFDS_PREFIX):
+        from keras_effnet.data.records import list_tfds  # which needs TensorFlow
+
+        return list_tfds(str(data).removeprefix(TFDS_PREFIX))
     path = Path(data).expanduser()
     if not path.exists():
         raise UserError(f"There is no folder or file {path}.")
@@ -61,9 +63,8 @@ def list_unlabelled(inputs: Iterable[Any]) -> list[Example]:
         if not isinstance(item, str | os.PathLike):
             raise UserError("Give either paths or arrays, not both.")
         path = Path(item).expanduser()
-        examples += [
-            Example(str(p), p) for p in (pictures_under(path) if path.is_dir() else [path])
-        ]
+        files = pictures_under(path) if path.is_dir() else [path]
+        examples += [Example(str(file), file) for file in files]
     if not examples:
         raise UserError(f"Found no images in {some_of(items) or 'an empty list'}.")
     return examples

@@ -1,31 +1,46 @@
-"""Divides labelled data into training, validation and test images."""
+"""Reads labelled data at a framing that suits it, as training, validation and test images."""
 
 import hashlib
 import math
+import statistics
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from keras_effnet.architecture.checkpoint import Checkpoint
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.example import Listing
-from keras_effnet.data.sources import class_names_of, number_labels
+from keras_effnet.architecture.families import paper_framing
+from keras_effnet.data.decoding import header_size, pillow_settings
+from keras_effnet.data.example import Example, Listing
+from keras_effnet.data.sources import Data, class_names_of, lasting_name, list_data, number_labels
 from keras_effnet.data.store import ImageSet, Picture, Store
 from keras_effnet.errors import UserError, some_of
 from keras_effnet.progress import note
 
 VALIDATION_SHARE = 0.1
+# Pretrained layers expect large subjects, so thumbnails are enlarged this much; else half of it.
+_MAX_ENLARGEMENT = 4
+_MIN_DEFAULT_SIZE = 64
 
 
 @dataclass(frozen=True)
 class Splits:
-    """`validation` and `test` may be empty."""
+    """`validation` and `test` may be empty. `source` names the data, unless it is in memory."""
 
     class_names: tuple[str, ...]
     train: ImageSet
     validation: ImageSet
     test: ImageSet
+    source: str | None = None
+
+    @property
+    def framing(self) -> Framing:
+        """The one that is scored. Training images may be kept larger, for a teacher."""
+        return self.validation.store.framing
 
     def require_unchanged(self) -> None:
         for images in (self.train, self.validation, self.test):
@@ -97,7 +112,12 @@ def lookalike_classes(names: Sequence[str]) -> str | None:
 
 
 def load_splits(
-    listing: Listing, framing: Framing, cache_folder: Path | None = None, *, shared: bool = False
+    listing: Listing,
+    framing: Framing,
+    cache_folder: Path | None = None,
+    source: object = None,
+    *,
+    shared: bool = False,
 ) -> Splits:
     """Read every picture once, and hold out validation images if the data has none."""
     names = training_classes(listing)
@@ -125,6 +145,47 @@ def load_splits(
 
     def numbered(pictures: list[Picture]) -> ImageSet:
         examples = [picture.example for picture in pictures]
-        return ImageSet(store, pictures, number_labels(examples, names, "", by_index=False))
+        labels = number_labels(examples, names, "", by_index=False)
+        return ImageSet(store, pictures, labels, len(names))
 
-    return Splits(names, numbered(train), numbered(validation), numbered(test))
+    train_set, validation_set, test_set = map(numbered, (train, validation, test))
+    return Splits(names, train_set, validation_set, test_set, lasting_name(source))
+
+
+@pillow_settings()
+def default_framing(
+    framing: Framing, examples: Sequence[Example], size: int | None, *, pretrained: bool = True
+) -> Framing:
+    """Photos get the model's own size; thumbnails get a smaller one and keep their edges."""
+    sources = [example.source for example in examples[:: max(1, len(examples) // 100)]]
+    shapes = [s.shape[:2] if isinstance(s, np.ndarray) else header_size(s) for s in sources]
+    typical = statistics.median([min(shape) for shape in shapes if shape] or [framing.size])
+    if framing.crop == 1:  # an earlier run's choice, which this data may not share
+        framing = replace(framing, crop=paper_framing(framing.size).crop)
+    if typical < _MIN_DEFAULT_SIZE:
+        enlargement = _MAX_ENLARGEMENT if pretrained else _MAX_ENLARGEMENT / 2
+        enough = max(_MIN_DEFAULT_SIZE, 32 * math.ceil(enlargement * typical / 32))
+        framing = replace(framing, size=min(framing.size, enough), crop=1.0)
+    return framing if size is None else replace(framing, size=size)
+
+
+def load_data(
+    data: Data, start: Checkpoint | Framing, *, size: int | None = None, cache: Path | None = None
+) -> Splits:
+    """Read DATA and split it as `train` does. The decoded pixels are kept in the folder `cache`.
+
+    Given a model's starting point, thumbnails get a smaller input unless `size` fixes it. A
+    framing is used as it is.
+    """
+    listing = list_data(data)
+    if isinstance(start, Checkpoint):
+        return load_splits(listing, framing_for(listing, start, size), cache, data)
+    if size or not isinstance(start, Framing):
+        raise UserError("load_data takes a starting_point, or else a framing and no size.")
+    return load_splits(listing, start, cache, data)
+
+
+def framing_for(listing: Listing, start: Checkpoint, size: int | None = None) -> Framing:
+    training_classes(listing)
+    framing, examples = start.architecture.framing, listing["train"]
+    return default_framing(framing, examples, size, pretrained=bool(start.weights))

@@ -28,7 +28,7 @@ def is_storage_fault(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno not in _OF_THE_FILE
 
 
-def patiently(name: object, read: Callable[[], Result]) -> Result:
+def with_retries(name: object, read: Callable[[], Result]) -> Result:
     """Call `read`, and again for a few seconds while the storage that holds `name` fails."""
     for pause in (0, *RETRY_SECONDS):
         if pause:
@@ -48,7 +48,7 @@ def patiently(name: object, read: Callable[[], Result]) -> Result:
 def stamp_of(path: Path) -> Stamp | None:
     """None if nothing can be found at `path`."""
     try:
-        status = patiently(path, path.stat)
+        status = with_retries(path, path.stat)
     except StorageError:
         raise
     except (OSError, ValueError):  # the second, for a name that no file can have
@@ -78,7 +78,7 @@ class TrackedFile:
     def read(self) -> bytes:
         stamp = stamp_of(self.path)
         try:
-            content = patiently(self.path, self.path.read_bytes)
+            content = with_retries(self.path, self.path.read_bytes)
         except OSError as error:
             if self.digest or (self.stamp and error.errno in _ABSENT):
                 how = "vanished" if error.errno in _ABSENT else "became unreadable"

@@ -14,14 +14,9 @@ from typing import IO, Any, cast
 import numpy as np
 
 from keras_effnet.architecture.description import Framing
-from keras_effnet.data.decoding import (
-    BadImage,
-    centre_crop,
-    decode,
-    for_tensorflow,
-    pillow_settings,
-)
+from keras_effnet.data.decoding import BadImage, decode, for_tensorflow, pillow_settings
 from keras_effnet.data.example import Example, Record
+from keras_effnet.data.framing import centre_crop
 from keras_effnet.data.reader import BadFile, read_each
 from keras_effnet.data.storage import TrackedFile
 from keras_effnet.errors import UserError
@@ -141,11 +136,12 @@ class Store:
 
 @dataclass(frozen=True)
 class ImageSet:
-    """One split: pictures in a store, with their class indices."""
+    """One split: pictures in a store, each with an index among so many `classes`."""
 
     store: Store
     pictures: Sequence[Picture]
     labels: np.ndarray
+    classes: int
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -168,13 +164,15 @@ class ImageSet:
             if isinstance(content := picture.example.content, TrackedFile):
                 content.require_unchanged()
 
-    def crops(self, rows: Iterable[int]) -> np.ndarray:
-        """A uint8 batch, framed for evaluation."""
+    def crops(self, rows: Iterable[int] | None = None) -> np.ndarray:
+        """A uint8 batch of some or all of the pictures, framed for evaluation."""
+        rows = range(len(self)) if rows is None else rows
         return np.stack([centre_crop(self.pixels(row), self.store.framing.size) for row in rows])
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "ImageSet":
         indices = np.asarray(indices, dtype=int)
-        return ImageSet(self.store, [self.pictures[i] for i in indices], self.labels[indices])
+        pictures = [self.pictures[index] for index in indices]
+        return replace(self, pictures=pictures, labels=self.labels[indices])
 
     def reframed(self, framing: Framing) -> "ImageSet":
         """The same pictures for another framing, read again from their sources."""
@@ -183,7 +181,8 @@ class ImageSet:
         label_of = {p.example: label for p, label in zip(self.pictures, self.labels, strict=True)}
         store = Store(framing, self.store.folder)
         pictures = store.add(list(label_of), "Reading")
-        return ImageSet(store, pictures, np.array([label_of[p.example] for p in pictures]))
+        labels = np.array([label_of[picture.example] for picture in pictures])
+        return ImageSet(store, pictures, labels, self.classes)
 
     def reduced(self, framing: Framing) -> "ImageSet":
         """The same pictures for a smaller framing, from the decoded pixels: quick, not exact."""
@@ -195,7 +194,7 @@ class ImageSet:
             store.put(picture, decode(self.store.pixels(picture), framing)[0])
             for picture in self.pictures
         ]
-        return ImageSet(store, pictures, self.labels)
+        return replace(self, store=store, pictures=pictures)
 
     def sample(self, count: int, seed: int) -> "ImageSet":
         """At most `count` pictures, in random order."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_effnet.data.example import Example, Listing
 from keras_effnet.data.folders import SPLIT_NAMES, clean_name
-from keras_effnet.data.storage import patiently
+from keras_effnet.data.storage import with_retries
 from keras_effnet.errors import UserError
 from keras_effnet.files import file_name
 
@@ -33,7 +33,7 @@ def _example(table: Path, row: dict[str, str]) -> Example:
 def list_table(table: Path) -> Listing:
     """Rows of `path` (relative to the CSV), `label` and, optionally, `split`."""
     try:
-        text = patiently(table, lambda: table.read_text(encoding="utf-8-sig"))
+        text = with_retries(table, lambda: table.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise UserError(
             f"{table} is not UTF-8 text. Give a folder, or save the table as 'CSV UTF-8'."

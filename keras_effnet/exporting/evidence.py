@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from keras_effnet.data.framing import resized
 from keras_effnet.data.store import ImageSet
+from keras_effnet.evaluation.classifier import answers
+from keras_effnet.evaluation.samples import Samples
 from keras_effnet.exporting.comparison import Comparison
-from keras_effnet.exporting.runners import Runner
-from keras_effnet.exporting.samples import Samples
-from keras_effnet.exporting.verification import answers
+from keras_effnet.runtime.runners import Runner
 
 # Few images get views until there are this many rows; undecided ones get more, up to the most.
 _LEAST_ROWS, _MOST_ROWS, _MOST_VIEWS = 512, 8000, 8
@@ -30,9 +30,8 @@ def _view(images: ImageSet, row: int, number: int) -> np.ndarray:
     side = min(pixels.shape[:2]) * (1 - (1 - _LEAST_SIDE) * zoom)
     left, top = (pixels.shape[1] - side) * across, (pixels.shape[0] - side) * down
     box = (left, top, min(left + side, pixels.shape[1]), min(top + side, pixels.shape[0]))
-    view = Image.fromarray(pixels).resize((framing.size,) * 2, Image.Resampling.BICUBIC, box)
     levels = np.arange(256) * (1 + _LIGHTING * (2 * light - 1))
-    return levels.round().clip(0, 255).astype("uint8")[np.asarray(view)]
+    return levels.round().clip(0, 255).astype("uint8")[resized(pixels, framing.size, box)]
 
 
 def _views_for(images: int) -> int:
@@ -105,7 +104,7 @@ class Evidence:
         return max(losses)
 
     def divergence(self, file: Runner) -> float:
-        """On the validation images if there are any, since a remedy may have learned the others."""
+        """On the validation images if there are any, since int8 training sees the others."""
         found = self._compare(file, ["validation" if self._sets["validation"] else "other"])
         return found.divergence if np.isfinite(found.found).all() else math.inf
 

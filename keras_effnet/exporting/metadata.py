@@ -9,8 +9,8 @@ import flatbuffers
 import numpy as np
 
 from keras_effnet.architecture.description import Description
-from keras_effnet.exporting.graph import INPUT
-from keras_effnet.exporting.labels import LABELS_FILE
+from keras_effnet.runs import LABELS_FILE
+from keras_effnet.runtime.graph import INPUT
 
 # A table is a dict, a vector of tables a list, a vector of floats a tuple, and an int one byte.
 Table = dict[int, Any]

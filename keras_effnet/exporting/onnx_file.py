@@ -8,16 +8,16 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from keras_effnet.exporting.graph import CONVOLUTIONS, INPUT, LOGITS, Graph, Node
+from keras_effnet.runtime.graph import CONVOLUTIONS, INPUT, LOGITS, Graph, Node, Op
 
 OPSET, _IR_VERSION = 13, 7
 _OPERATORS = {
-    "offset": "Add",
-    "add": "Add",
-    "rescale": "Mul",
-    "multiply": "Mul",
-    "sigmoid": "Sigmoid",
-    "mean": "GlobalAveragePool",
+    Op.OFFSET: "Add",
+    Op.ADD: "Add",
+    Op.RESCALE: "Mul",
+    Op.MULTIPLY: "Mul",
+    Op.SIGMOID: "Sigmoid",
+    Op.MEAN: "GlobalAveragePool",
 }
 
 
@@ -36,9 +36,8 @@ def write_onnx(path: Path, graph: Graph, name: str, properties: Mapping[str, str
         for index, value in enumerate(inputs):
             if not isinstance(value, str):
                 inputs[index] = f"{output}/{index}"
-                constants.append(
-                    numpy_helper.from_array(np.asarray(value, "float32"), inputs[index])
-                )
+                array = np.asarray(value, "float32")
+                constants.append(numpy_helper.from_array(array, inputs[index]))
         operators.append(helper.make_node(kind, inputs, [output], output, **attributes))
 
     nodes = {node.name: node for node in graph}
@@ -58,11 +57,11 @@ def write_onnx(path: Path, graph: Graph, name: str, properties: Mapping[str, str
                 kernel_shape=node.kernel.shape[:2],
                 strides=[node.stride] * 2,
                 pads=_pads(node, source.side, source.margin),
-                group=node.channels if node.op == "depthwise" else 1,
+                group=node.channels if node.op is Op.DEPTHWISE else 1,
             )
             if node.relu6:
                 add("Clip", [output, 0.0, 6.0], node.name)
-        elif node.op != "pad":  # the convolution after it does the padding
+        elif node.op is not Op.PAD:  # the convolution after it does the padding
             operands = [] if node.constant is None else [node.constant[:, None, None]]
             add(_OPERATORS[node.op], inputs + operands, node.name)
     add("Flatten", [LOGITS], "scores")

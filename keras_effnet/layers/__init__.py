@@ -7,10 +7,6 @@ from keras_effnet.layers.squeeze_excite import SqueezeExcite
 from keras_effnet.layers.stochastic_depth import StochasticDepth
 
 __all__ = [
-    "FastDepthwiseConv2D",
-    "FusedBatchNormalization",
-    "PixelNormalization",
-    "PointwiseConv2D",
-    "SqueezeExcite",
-    "StochasticDepth",
-]
+    "FastDepthwiseConv2D", "FusedBatchNormalization", "PixelNormalization", "PointwiseConv2D",
+    "SqueezeExcite", "StochasticDepth",
+]  # fmt: skip

@@ -1,6 +1,6 @@
 """What a network's channels do on some images, and so which of them matter most."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,43 +8,44 @@ import keras
 import numpy as np
 from scipy.linalg.blas import dger
 
-from keras_effnet.architecture.builder import build
-from keras_effnet.architecture.description import Architecture
-from keras_effnet.architecture.network import body
-from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.architecture.checkpoint import Checkpoint
+from keras_effnet.architecture.description import CLASSIFIER, STEM, Architecture, Part, Role
+from keras_effnet.architecture.wiring import Spec, body
+from keras_effnet.modeling.builder import build
 
+# Enough photos to rank channels on.
+RANKING_IMAGES = 256
 _BATCH_SIZE, _MOST_POSITIONS_A_SIDE = 16, 10
 # Shrinks the covariances, which a few hundred images give only roughly.
 _RIDGE = 0.01
 
 
 class Groups:
-    """Channels that can only be removed together, each named after the layer that starts it.
+    """Channels that can only be removed together, each known by the part that first makes it.
 
     `made` and `read` give the group that a part's outputs and inputs are in.
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        self.made: dict[str, str] = {}
-        self.read: dict[str, str] = {}
-        self.widths: dict[str, int] = {}
-        self.read["logits"] = body(self, "", architecture)
-        del self.read["stem"]
+        self.made: dict[Part, Part] = {}
+        self.read: dict[Part, Part] = {}
+        self.widths: dict[Part, int] = {}
+        self.read[CLASSIFIER] = body(self, STEM, architecture)
+        del self.read[STEM]
 
-    def convolution(
-        self, x: str, name: str, channels: int, kernel: int, stride: int, activation: str | None
-    ) -> str:
-        self.read[name], self.made[name], self.widths[name] = x, name, channels
-        return name
+    def convolution(self, x: Part, spec: Spec) -> Part:
+        part = spec.part
+        self.read[part], self.made[part], self.widths[part] = x, part, spec.channels
+        return part
 
-    def depthwise(self, x: str, name: str, kernel: int, stride: int, activation: str) -> str:
+    def depthwise(self, x: Part, spec: Spec) -> Part:
         return x
 
-    def squeeze_excite(self, x: str, name: str, hidden: int, activation: str) -> str:
-        self.read[name] = x
+    def squeeze_excite(self, x: Part, spec: Spec) -> Part:
+        self.read[spec.part] = x
         return x
 
-    def shortcut(self, x: str, skipped: str, name: str, drop_rate: float) -> str:
+    def shortcut(self, x: Part, skipped: Part, spec: Spec) -> Part:
         self.made[x] = skipped
         del self.widths[x]
         return skipped
@@ -76,32 +77,24 @@ class Moments:
         return fitted, self.mean @ kernel - self.mean[kept] @ fitted
 
 
-def measure(
-    checkpoint: Checkpoint, readers: Iterable[str], images: np.ndarray
-) -> dict[str, Moments]:
+def input_moments(
+    checkpoint: Checkpoint, readers: Sequence[Part], images: np.ndarray
+) -> dict[Part, Moments]:
     """The moments of what each of the `readers` takes in, over a batch of framed images."""
-    model = build(
-        checkpoint.description,
-        checkpoint.weights,
-        input_shape=(None, None, 3),
-        dtype="float32",
-        pooling="avg",
-    )
-    layers = {
-        x: "pool" if x == "logits" else x if x.endswith("_se") else f"{x}_conv" for x in readers
-    }
-    probe = keras.Model(
-        model.input, {x: model.get_layer(layer).input for x, layer in layers.items()}
-    )
-    products: dict[str, np.ndarray] = {}
+    model = build(checkpoint, input_shape=(None, None, 3), dtype="float32", pooling="avg")
+    names = {x: x.name if x.role is Role.GATE else x.convolution for x in readers}
+    names[CLASSIFIER] = "pool"
+    inputs = keras.Model(model.input, [model.get_layer(name).input for name in names.values()])
+    products: dict[Part, np.ndarray] = {}
     for start in range(0, len(images), _BATCH_SIZE):
-        for name, maps in probe(images[start : start + _BATCH_SIZE].astype("float32")).items():
+        batch = images[start : start + _BATCH_SIZE].astype("float32")
+        for part, maps in zip(names, inputs(batch), strict=True):
             step = -(-maps.shape[1] // _MOST_POSITIONS_A_SIDE)
             rows = keras.ops.convert_to_numpy(maps)[:, step // 2 :: step, step // 2 :: step]
             rows = rows.reshape(-1, rows.shape[-1]).astype("float64")
             rows = np.pad(rows, ((0, 0), (1, 0)), constant_values=1)  # for the count and the sums
-            products[name] = products.get(name, 0) + rows.T @ rows
-    means = {name: product / product[0, 0] for name, product in products.items()}
+            products[part] = products.get(part, 0) + rows.T @ rows
+    means = {part: product / product[0, 0] for part, product in products.items()}
     return {
         x: Moments(m[0, 1:], m[1:, 1:] - np.outer(m[0, 1:], m[0, 1:])) for x, m in means.items()
     }

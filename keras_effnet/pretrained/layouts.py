@@ -11,15 +11,31 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from keras_effnet.architecture.description import Architecture, Conventions, Description, Framing
+from keras_effnet.architecture.checkpoint import (
+    Affine,
+    Checkpoint,
+    Gate,
+    Norm,
+    Weights,
+    first_misfit,
+)
+from keras_effnet.architecture.description import (
+    HEAD,
+    STEM,
+    Architecture,
+    Conventions,
+    Description,
+    Framing,
+    Part,
+    Role,
+)
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1, paper_framing
 from keras_effnet.errors import UserError
 from keras_effnet.pretrained.catalog import imagenet_class_names
-from keras_effnet.pretrained.checkpoint import Checkpoint
 
 Config = Mapping[str, Any]
-# Our part's name, then the checkpoint's names for its two layers.
-Part = tuple[str, str, str]
+# Our part, then the checkpoint's names for its two layers.
+Names = tuple[Part, str, str]
 _NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -51,19 +67,19 @@ def _timm_architecture(config: Config) -> Architecture:
     )
 
 
-def _timm_parts(architecture: Architecture) -> Iterator[Part]:
-    yield "stem", "conv_stem", "bn1"
+def _timm_parts(architecture: Architecture) -> Iterator[Names]:
+    yield STEM, "conv_stem", "bn1"
     for block in architecture.blocks:
-        prefix = f"blocks.{block.stage - 1}.{int(block.name.split('_')[1]) - 1}."
-        convolutions = {"depthwise": "conv_dw", "project": "conv_pw"}
+        prefix = f"blocks.{block.stage - 1}.{architecture.stages[block.stage].index(block)}."
+        names = {Role.DEPTHWISE: "conv_dw", Role.PROJECT: "conv_pw"}
         if block.expanded:
-            convolutions = {"expand": "conv_pw", "depthwise": "conv_dw", "project": "conv_pwl"}
-        for number, (part, convolution) in enumerate(convolutions.items(), start=1):
-            yield f"{block.name}_{part}", prefix + convolution, f"{prefix}bn{number}"
+            names = {Role.EXPAND: "conv_pw", Role.DEPTHWISE: "conv_dw", Role.PROJECT: "conv_pwl"}
+        for number, (role, name) in enumerate(names.items(), start=1):
+            yield block.part(role), prefix + name, f"{prefix}bn{number}"
         if block.squeezed:
-            yield f"{block.name}_se", f"{prefix}se.conv_reduce", f"{prefix}se.conv_expand"
+            yield block.part(Role.GATE), f"{prefix}se.conv_reduce", f"{prefix}se.conv_expand"
     if architecture.head:
-        yield "head", "conv_head", "bn2"
+        yield HEAD, "conv_head", "bn2"
 
 
 def _transformers_architecture(config: Config) -> Architecture:
@@ -85,31 +101,29 @@ def _transformers_architecture(config: Config) -> Architecture:
     )
 
 
-def _transformers_parts(architecture: Architecture) -> Iterator[Part]:
-    ours = [f"{b.name}_{part}" for b in architecture.blocks for part in ("depthwise", "project")]
-    theirs = {"stem": "conv_stem", **{name: f"layer.{index}" for index, name in enumerate(ours)}}
-    for name, prefix in theirs.items():
-        yield name, f"mobilenet_v1.{prefix}.convolution", f"mobilenet_v1.{prefix}.normalization"
+def _transformers_parts(architecture: Architecture) -> Iterator[Names]:
+    ours = [b.part(role) for b in architecture.blocks for role in (Role.DEPTHWISE, Role.PROJECT)]
+    theirs = {STEM: "conv_stem", **{part: f"layer.{index}" for index, part in enumerate(ours)}}
+    for part, prefix in theirs.items():
+        yield part, f"mobilenet_v1.{prefix}.convolution", f"mobilenet_v1.{prefix}.normalization"
 
 
-def _convert(
-    tensors: Mapping[str, np.ndarray], parts: Iterator[Part]
-) -> dict[str, list[np.ndarray]]:
+def _convert(tensors: Mapping[str, np.ndarray], parts: Iterator[Names], classes: slice) -> Weights:
     """Rename PyTorch's tensors and move their axes to Keras's order."""
 
-    def dense(name: str) -> list[np.ndarray]:
-        kernel = tensors[f"{name}.weight"]
-        return [kernel.reshape(kernel.shape[:2]).T, tensors[f"{name}.bias"]]
+    def dense(name: str, outputs: slice = slice(None)) -> Affine:
+        kernel = tensors[f"{name}.weight"][outputs]
+        return Affine(kernel.reshape(kernel.shape[:2]).T, tensors[f"{name}.bias"][outputs])
 
-    weights = {"logits": dense("classifier")}
-    for name, first, second in parts:
-        if name.endswith("_se"):
-            weights[name] = dense(first) + dense(second)
+    weights = Weights(classifier=dense("classifier", classes))
+    for part, first, second in parts:
+        if part.role is Role.GATE:
+            weights.gates[part] = Gate(dense(first), dense(second))
         else:
-            axes = (2, 3, 0, 1) if name.endswith("_depthwise") else (2, 3, 1, 0)
-            weights[f"{name}_conv"] = [tensors[f"{first}.weight"].transpose(axes)]
-            weights[f"{name}_norm"] = [tensors[f"{second}.{key}"] for key in _NORM_TENSORS]
-    return {name: [a.astype("float32") for a in arrays] for name, arrays in weights.items()}
+            axes = (2, 3, 0, 1) if part.role is Role.DEPTHWISE else (2, 3, 1, 0)
+            weights.kernels[part] = tensors[f"{first}.weight"].transpose(axes)
+            weights.norms[part] = Norm(*(tensors[f"{second}.{key}"] for key in _NORM_TENSORS))
+    return weights
 
 
 def _class_names(config: Config, classes: int) -> tuple[str, ...]:
@@ -124,12 +138,17 @@ def _read(config: Config, tensors_path: Path) -> Checkpoint:
     is_timm = "architecture" in config
     architecture = (_timm_architecture if is_timm else _transformers_architecture)(config)
     parts = (_timm_parts if is_timm else _transformers_parts)(architecture)
-    weights = _convert(load_file(tensors_path), parts)
-    if not is_timm and len(weights["logits"][1]) == 1001:  # class 0 is "background"
-        weights["logits"] = [array[..., 1:] for array in weights["logits"]]
-    architecture = replace(architecture, classes=len(weights["logits"][1]))
-    names = _class_names(config, architecture.classes)
-    return Checkpoint(Description(architecture, names), weights).require_whole(tensors_path)
+    outputs = len((tensors := load_file(tensors_path))["classifier.bias"])
+    background = int(not is_timm and outputs == 1001)  # Google's class 0
+    architecture = replace(architecture, classes=outputs - background)
+    arrays = _convert(tensors, parts, slice(background, None)).by_layer()
+    if name := first_misfit(architecture, arrays):
+        raise UserError(
+            f"{tensors_path} does not hold a whole {architecture.name}: "
+            f"the layer {name} is missing or has another shape."
+        )
+    description = Description(architecture, _class_names(config, architecture.classes))
+    return Checkpoint(description, Weights.of_layers(architecture, arrays))
 
 
 def read_published(config_path: Path, tensors_path: Path) -> Checkpoint:

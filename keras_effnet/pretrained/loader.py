@@ -1,6 +1,5 @@
 """Finds the weights that a `weights=` argument names."""
 
-import os
 import re
 import zipfile
 from collections.abc import Callable
@@ -11,73 +10,22 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_effnet.architecture.builder import own_network
+from keras_effnet.architecture.checkpoint import Checkpoint, Provenance
 from keras_effnet.architecture.description import Architecture, Description, Framing
 from keras_effnet.architecture.families import efficientnet
 from keras_effnet.errors import StorageError, UserError
-from keras_effnet.exporting.checking import Altered, checkpoint_of
-from keras_effnet.files import ZIP_ERRORS, read_json, writing_in, zip_member
+from keras_effnet.files import ZIP_ERRORS, PathLike, writing_in, zip_member
+from keras_effnet.modeling.checking import Altered, checkpoint_of
+from keras_effnet.modeling.inspection import own_network
 from keras_effnet.pretrained.catalog import imagenet_repositories
-from keras_effnet.pretrained.checkpoint import Checkpoint, Provenance
 from keras_effnet.pretrained.importance import made_up_photos
-from keras_effnet.pretrained.inheriting import Ancestor, can_inherit
 from keras_effnet.pretrained.layouts import read_published
+from keras_effnet.pretrained.transfer import WeightTransfer, can_transfer
 from keras_effnet.progress import note
+from keras_effnet.runs import FINGERPRINTS_FILE, MODEL_FILE, record_beside
 from keras_effnet.scaling import BASE_SIZE
 
-PathLike = str | os.PathLike[str]
-MODEL_FILE, RECORD_FILE = "model.keras", "run.json"
-# In the zip of a run's model, and of the files exported from it.
-FINGERPRINTS_FILE = "trained_on.json"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
-
-
-def read_record(run: PathLike) -> dict[str, Any]:
-    advice = "Put it back from a copy, or delete it: the run's model works without it."
-    return read_json(Path(run, RECORD_FILE), advice)
-
-
-def record_beside(path: Path) -> dict[str, Any]:
-    """The record of the run whose model is at `path`, or else an empty one."""
-    is_of_run = path.name == MODEL_FILE and path.with_name(RECORD_FILE).is_file()
-    return read_record(path.parent) if is_of_run else {}
-
-
-def provenance_of(path: Path) -> Provenance:
-    """Of a `.keras` or safetensors file. The hub's cache names its folders by their origin."""
-    if path.suffix == ".keras":
-        record, trained_on = record_beside(path), zip_member(path, FINGERPRINTS_FILE)
-        return Provenance(record.get("repository"), record.get("revision"), trained_on or "")
-    found = re.search(r"/models--([^/]+)/snapshots/([^/]+)$", path.absolute().parent.as_posix())
-    return Provenance(found[1].replace("--", "/"), found[2]) if found else Provenance()
-
-
-def _download(repository: str) -> Path:
-    """The folder that holds a repository's two files. A cached copy needs no network."""
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-
-    def fetch(name: str, **options: Any) -> Path:
-        cached = try_to_load_from_cache(repository, name, **options)
-        is_cached = isinstance(cached, str)
-        return Path(str(cached) if is_cached else hf_hub_download(repository, name, **options))
-
-    try:
-        with writing_in(constants.HF_HUB_CACHE):
-            folder = fetch(_CONFIG).parent
-            # The repository may have moved on since the first file was cached.
-            return (
-                folder
-                if (folder / _TENSORS).exists()
-                else fetch(_TENSORS, revision=folder.name).parent
-            )
-    except StorageError:
-        raise
-    except Exception as error:  # the hub client raises its HTTP library's errors too
-        raise UserError(
-            f"Could not download {repository} ({type(error).__name__}). Check the name and the "
-            f"connection, or fetch {_CONFIG} and {_TENSORS} from "
-            f"https://huggingface.co/{repository} into a folder and give its path as the weights."
-        ) from error
 
 
 def load_keras_file(path: Path) -> keras.Model:
@@ -97,6 +45,40 @@ def load_keras_file(path: Path) -> keras.Model:
         raise UserError(f"Could not open {path}: {str(error).splitlines()[0]}") from error
 
 
+def provenance_of(path: Path) -> Provenance:
+    """Of a `.keras` or safetensors file. The hub's cache names its folders by their origin."""
+    if path.suffix.lower() == ".keras":
+        record, trained_on = record_beside(path), zip_member(path, FINGERPRINTS_FILE)
+        return Provenance(record.get("repository"), record.get("revision"), trained_on or "")
+    found = re.search(r"/models--([^/]+)/snapshots/([^/]+)$", path.absolute().parent.as_posix())
+    return Provenance(found[1].replace("--", "/"), found[2]) if found else Provenance()
+
+
+def _download(repository: str) -> Path:
+    """The folder that holds a repository's two files. A cached copy needs no network."""
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    def fetch(name: str, **options: Any) -> Path:
+        cached = try_to_load_from_cache(repository, name, **options)
+        is_cached = isinstance(cached, str)
+        return Path(str(cached) if is_cached else hf_hub_download(repository, name, **options))
+
+    try:
+        with writing_in(constants.HF_HUB_CACHE):
+            folder = fetch(_CONFIG).parent
+            # The repository may have moved on since the first file was cached.
+            is_whole = (folder / _TENSORS).exists()
+            return folder if is_whole else fetch(_TENSORS, revision=folder.name).parent
+    except StorageError:
+        raise
+    except Exception as error:  # the hub client raises its HTTP library's errors too
+        raise UserError(
+            f"Could not download {repository} ({type(error).__name__}). Check the name and the "
+            f"connection, or fetch {_CONFIG} and {_TENSORS} from "
+            f"https://huggingface.co/{repository} into a folder and give its path as the weights."
+        ) from error
+
+
 def locate(source: PathLike) -> Path:
     """The `.keras` or safetensors file of a run, a checkpoint or `hf://owner/name`."""
     name = str(source)
@@ -104,7 +86,7 @@ def locate(source: PathLike) -> Path:
     path = path.expanduser()
     if path.is_dir():
         path /= MODEL_FILE if (path / MODEL_FILE).exists() else _TENSORS
-    if path.is_file() and path.suffix in (".keras", ".safetensors"):
+    if path.is_file() and path.suffix.lower() in (".keras", ".safetensors"):
         return path
     raise UserError(
         f"Found no trainable weights at {name!r}. Give 'imagenet', 'hf://owner/name', a run "
@@ -123,7 +105,7 @@ def weights_name(weights: PathLike | None) -> str | None:
 def read_checkpoint(source: PathLike) -> Checkpoint:
     """The weights at `source`, with the architecture that they are for."""
     path = locate(source)
-    if path.suffix == ".keras":
+    if path.suffix.lower() == ".keras":
         try:
             checkpoint = checkpoint_of(own_network(load_keras_file(path)))
         except Altered as error:
@@ -150,7 +132,7 @@ def _imagenet_checkpoint(architecture: Architecture) -> Checkpoint:
 
 def starting_point(
     architecture: Architecture | None,
-    weights: PathLike | None,
+    weights: PathLike | None = None,
     photos: Callable[[Framing], np.ndarray] | None = None,
 ) -> Checkpoint:
     """Pair an architecture with its weights. With no architecture, the weights' own or B0.
@@ -159,7 +141,7 @@ def starting_point(
     its channels on; with them, it may inherit from any `weights` of its family.
     """
     if weights is None:
-        return Checkpoint(Description(architecture or efficientnet()), {})
+        return Checkpoint(Description(architecture or efficientnet()))
     if weights == "imagenet":
         checkpoint = _imagenet_checkpoint(architecture or efficientnet())
     else:
@@ -167,11 +149,11 @@ def starting_point(
     if architecture is None:
         return checkpoint
     own, may_inherit = checkpoint.architecture, photos or weights == "imagenet"
-    if architecture.has_body_of(own) or not (may_inherit and can_inherit(architecture, own)):
+    if architecture.has_body_of(own) or not (may_inherit and can_transfer(architecture, own)):
         return checkpoint.fitted_to(architecture, str(weights))
     note(f"{architecture.name} inherits the most important channels and blocks of {own.name}.")
     if not photos:
         note("It needs training before its answers mean anything.")
     framing = architecture.framing
     images = photos(framing) if photos else made_up_photos(min(framing.size, BASE_SIZE))
-    return replace(Ancestor(checkpoint, images).heir(architecture), inherited_from=own.name)
+    return replace(WeightTransfer(checkpoint, images).to(architecture), inherited_from=own.name)

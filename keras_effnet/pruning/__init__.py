@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from keras_effnet.pruning.magnitude import MagnitudePruning, tfmot_schedules
+from keras_effnet.internals import tfmot_schedules
+from keras_effnet.pruning.magnitude import MagnitudePruning
 
 __all__ = ["ConstantSparsity", "MagnitudePruning", "PolynomialDecay", "PruningSchedule"]
 

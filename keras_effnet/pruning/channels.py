@@ -2,22 +2,24 @@
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
-from keras_effnet.architecture.cost import cost
-from keras_effnet.architecture.description import Architecture
-from keras_effnet.exporting.twin import body_runner
-from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pretrained.inheriting import Ancestor
+from keras_effnet.architecture.checkpoint import Checkpoint
+from keras_effnet.architecture.cost import Cost, cost
+from keras_effnet.architecture.description import CLASSIFIER, HEAD, STEM, Architecture, Part, Role
+from keras_effnet.data.framing import resized
+from keras_effnet.pretrained.transfer import WeightTransfer
 from keras_effnet.progress import progress
-from keras_effnet.pruning.latency import LatencyModel, side_by_side
+from keras_effnet.runtime.folding import fold
+from keras_effnet.runtime.runners import body_runner
+from keras_effnet.runtime.timing import piece_milliseconds, side_by_side
 
-# For each group of channels its width; for each block and gate that may go, 1 or 0.
-Cuts = Mapping[str, int]
+# For each group of channels its width; for each shortcut block and gate that may go, 1 or 0.
+Cuts = Mapping[Part, int]
 _TRIAL_IMAGES, _MOST_SIZES, _SIZE_STEP, _LEAST_SIZE = 48, 5, 16, 32
 # The ratio of two timings wanders by this much when the machine is busy.
 _MARGIN = 1.1
@@ -27,6 +29,29 @@ _WORTH_OF_SIZE = 1.0
 _PARAMETERS_LEFT = 0.435
 
 
+def _work(counted: Cost) -> dict[Part, int]:
+    """What each part's time grows with. A gate's is its map, as is its depthwise layer's."""
+    work = {x.part: x.multiply_adds for x in counted.layers if x.part and x.multiply_adds}
+    del work[CLASSIFIER]
+    return {x: work[x.sibling(Role.DEPTHWISE) if x.role is Role.GATE else x] for x in work}
+
+
+class LatencyModel:
+    """Times each part of a model alone, and takes that time to shrink with the part."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        graph, work = fold(checkpoint), _work(cost(checkpoint.architecture))
+        by_name, parts = {node.name: node for node in graph}, defaultdict(list)
+        for node in graph:
+            parts[node.part].append(node)
+        times = {x: piece_milliseconds(parts[x], by_name[parts[x][0].inputs[0]]) for x in work}
+        self._rates = {part: times[part] / sum(times.values()) / work[part] for part in work}
+
+    def __call__(self, counted: Cost) -> float:
+        """The share of the model's time that a narrower form with this cost would take."""
+        return sum(self._rates[part] * amount for part, amount in _work(counted).items())
+
+
 def _widths(width: int) -> list[int]:
     """Up to about a dozen, falling to an eighth: multiples of 8 lanes, or of 16 if wide."""
     step = 8 if width <= 96 else 16 * math.ceil(width / 192)
@@ -34,16 +59,13 @@ def _widths(width: int) -> list[int]:
     return [width, *reversed(lower)]
 
 
-def _resized(images: np.ndarray, size: int) -> np.ndarray:
-    return tf.image.resize(images, (size, size), "bicubic", antialias=True).numpy().clip(0, 255)
-
-
 def _outputs(checkpoint: Checkpoint, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pooled features, and the logits less their mean."""
     run, size = body_runner(checkpoint), checkpoint.architecture.framing.size
     batches = np.array_split(images, math.ceil(len(images) / 32))
-    features = np.concatenate([run(_resized(x, size)).mean(axis=(1, 2)) for x in batches])
-    kernel, bias = checkpoint.weights["logits"]
+    inputs = (np.stack([resized(image, size) for image in batch]) for batch in batches)
+    features = np.concatenate([run(x).mean(axis=(1, 2)) for x in inputs])
+    kernel, bias = checkpoint.classifier
     logits = features @ kernel + bias
     return features, logits - logits.mean(axis=1, keepdims=True)
 
@@ -51,92 +73,85 @@ def _outputs(checkpoint: Checkpoint, images: np.ndarray) -> tuple[np.ndarray, np
 class Planner:
     """Weighs each cut's measured damage to the logits against the time that it saves."""
 
-    def __init__(self, ancestor: Ancestor, images: np.ndarray) -> None:
-        self._ancestor, self._images = ancestor, images
-        self._original = ancestor.checkpoint.architecture
-        self._expected = _outputs(ancestor.checkpoint, images)[1]
-        self._choices = {name: _widths(width) for name, width in ancestor.groups.widths.items()}
+    def __init__(self, transfer: WeightTransfer, images: np.ndarray) -> None:
+        self._transfer, self._images = transfer, images
+        self._original = transfer.source.architecture
+        self._expected = _outputs(transfer.source, images)[1]
+        self._choices = {part: _widths(width) for part, width in transfer.groups.widths.items()}
         for block in self._original.blocks:
-            if block.shortcut and block.name != self._first_of_stage(block.stage):
-                self._choices[block.name] = [1, 0]
+            if block.shortcut and block != self._original.stages[block.stage][0]:
+                self._choices[block.part(Role.SHORTCUT)] = [1, 0]
             if block.squeezed:
-                self._choices[f"{block.name}_se"] = [1, 0]
-        self._whole = {name: choices[0] for name, choices in self._choices.items()}
-
-    def _first_of_stage(self, stage: int) -> str:
-        return next(block.name for block in self._original.blocks if block.stage == stage)
+                self._choices[block.part(Role.GATE)] = [1, 0]
+        self._whole = {part: choices[0] for part, choices in self._choices.items()}
 
     def _architecture(self, cuts: Cuts) -> Architecture:
-        made = self._ancestor.groups.made
         blocks = tuple(
             replace(
                 block,
-                expanded=cuts.get(f"{block.name}_expand", 0),
-                squeezed=block.squeezed * cuts.get(f"{block.name}_se", 0),
-                channels=cuts[made[f"{block.name}_project"]],
+                expanded=cuts.get(block.part(Role.EXPAND), 0),
+                squeezed=block.squeezed * cuts.get(block.part(Role.GATE), 0),
+                channels=cuts[self._transfer.groups.made[block.part(Role.PROJECT)]],
             )
             for block in self._original.blocks
-            if cuts.get(block.name, 1)
+            if cuts.get(block.part(Role.SHORTCUT), 1)
         )
-        return replace(self._original, stem=cuts["stem"], blocks=blocks, head=cuts.get("head", 0))
+        return replace(self._original, stem=cuts[STEM], blocks=blocks, head=cuts.get(HEAD, 0))
 
-    def _heir(self, architecture: Architecture) -> Checkpoint:
-        return self._ancestor.heir(architecture, same_names=True)
+    def _cut(self, architecture: Architecture) -> Checkpoint:
+        return self._transfer.to(architecture, same_names=True)
 
-    def _damages(self, name: str) -> dict[int, float]:
+    def _damages(self, part: Part) -> dict[int, float]:
         """For each choice. One is tried, and a group's others follow its refitting error."""
-        choices = self._choices[name]
+        choices = self._choices[part]
         if not choices[1:]:
             return {choices[0]: 0.0}
         tried = choices[len(choices) // 2]
-        heir = self._heir(self._architecture({**self._whole, name: tried}))
-        logits = _outputs(heir, self._images[:_TRIAL_IMAGES])[1]
+        cut = self._cut(self._architecture({**self._whole, part: tried}))
+        logits = _outputs(cut, self._images[:_TRIAL_IMAGES])[1]
         damage = float(np.mean((logits - self._expected[:_TRIAL_IMAGES]) ** 2))
         if not tried:
             return {1: 0.0, 0: damage}
-        errors = np.cumsum([1e-30, *self._ancestor.ranking(name)[1]])[::-1]
+        errors = np.cumsum([1e-30, *self._transfer.ranking(part)[1]])[::-1]
         return {width: damage * errors[width] / errors[tried] for width in choices}
 
     def _ever_smaller(self) -> Iterator[Architecture]:
         """One cut at a time, always that with the least damage for the time and size saved."""
-        time_share, whole = LatencyModel(self._ancestor.checkpoint), cost(self._original)
+        time_share, whole = LatencyModel(self._transfer.source), cost(self._original)
 
-        def burden(architecture: Architecture) -> float:
+        def expense(architecture: Architecture) -> float:
             own = cost(architecture)
             return time_share(own) + _WORTH_OF_SIZE * own.parameters / whole.parameters
 
         names = progress(self._choices, "Trying cuts", unit="cut")
-        damages, cuts = {name: self._damages(name) for name in names}, dict(self._whole)
+        damages, cuts = {part: self._damages(part) for part in names}, dict(self._whole)
         while True:
             yield (architecture := self._architecture(cuts))
-            now, offers = burden(architecture), []
-            for name, value in cuts.items():
-                if lower := [choice for choice in self._choices[name] if choice < value]:
-                    saved = now - burden(self._architecture({**cuts, name: lower[0]}))
-                    damage = damages[name][lower[0]] - damages[name][value]
-                    if not lower[0] and not name.endswith("_se"):  # less what its parts have cost
-                        parts = (part for part in cuts if part.startswith(f"{name}_"))
+            now, offers = expense(architecture), []
+            for part, value in cuts.items():
+                if lower := [choice for choice in self._choices[part] if choice < value]:
+                    saved = now - expense(self._architecture({**cuts, part: lower[0]}))
+                    damage = damages[part][lower[0]] - damages[part][value]
+                    if part.role is Role.SHORTCUT:  # less what the block's other parts have cost
+                        parts = [x for x in cuts if x.block == part.block and x != part]
                         damage = max(damage - sum(damages[p][cuts[p]] for p in parts), damage / 4)
-                    offers += [(damage / saved, name, lower[0])] if saved > 1e-12 else []
+                    offers += [(damage / saved, part, lower[0])] if saved > 1e-12 else []
             if not offers:
                 return
-            _, name, cuts[name] = min(offers)
+            _, part, cuts[part] = min(offers)
 
     def _lasting_damage(self, architecture: Architecture) -> float:
         """What a new classifier would not mend: the leave-one-out error of a ridge regression."""
-        features, logits = _outputs(self._heir(architecture), self._images)
+        features, logits = _outputs(self._cut(architecture), self._images)
         features = features - features.mean(axis=0)
         products = features @ features.T
         ridge = 0.3 * np.trace(products) / len(products) + 1e-9
         inverse = np.linalg.inv(products + ridge * (10 + np.eye(len(products))))
-        return float(
-            np.mean((inverse @ (self._expected - logits) / np.diag(inverse)[:, None]) ** 2)
-        )
+        errors = inverse @ (self._expected - logits) / np.diag(inverse)[:, None]
+        return float(np.mean(errors**2))
 
     def _speedup(self, architecture: Architecture, rounds: int) -> float:
-        before, after = side_by_side(
-            self._ancestor.checkpoint, self._heir(architecture), rounds=rounds
-        )
+        before, after = side_by_side(self._transfer.source, self._cut(architecture), rounds=rounds)
         return before / after
 
     def plan(self, speedup: float, size: int | None = None) -> Architecture:
@@ -146,11 +161,8 @@ class Planner:
         forms = [form for form in forms if cost(form).parameters <= most] or forms
         least = max(min(own, _LEAST_SIZE), own / math.sqrt(speedup))
         steps = np.round(np.linspace(own, least, _MOST_SIZES) / _SIZE_STEP) * _SIZE_STEP
-        sizes = (
-            [size]
-            if size
-            else sorted({own, *(int(s) for s in steps if least - _SIZE_STEP < s < own)})
-        )
+        smaller = {int(step) for step in steps if least - _SIZE_STEP < step < own}
+        sizes = [size] if size else sorted({own, *smaller})
 
         def first_fast_enough(size: int) -> int:
             def measured(form: Architecture) -> float:
@@ -160,9 +172,7 @@ class Planner:
 
         found = {size: first_fast_enough(size) for size in progress(sizes, "Timing", unit="size")}
         reaching = [size for size in sizes if found[size] < len(forms) - 1] or sizes[:1]
-        size = min(
-            reaching, key=lambda size: self._lasting_damage(forms[found[size]].at_size(size))
-        )
+        size = min(reaching, key=lambda n: self._lasting_damage(forms[found[n]].at_size(n)))
         stride = max(1, len(forms) // 80)
         for form in forms[max(0, found[size] - 2 * stride) :: stride]:
             if self._speedup(form.at_size(size), rounds=5) >= _MARGIN * speedup:

@@ -1,33 +1,51 @@
 """Gradual magnitude pruning (Zhu and Gupta, arXiv 1710.01878), as a callback."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_effnet import internals
+from keras_effnet.architecture.description import STEM
 from keras_effnet.errors import UserError, require_whole
 from keras_effnet.layers import SqueezeExcite
-from keras_effnet.pruning.masks import TWO_OF_FOUR, Pattern, mask_for
 
-_SCHEDULES = "tensorflow_model_optimization.python.core.sparsity.keras.pruning_schedule"
+Pattern = tuple[int, int] | str
+TWO_OF_FOUR = "2:4"
 
 
-@cache
-def tfmot_schedules() -> Any:
-    """tfmot's module of schedules, without its package, which switches `tf.keras` to Keras 2."""
-    if _SCHEDULES in sys.modules:
-        return sys.modules[_SCHEDULES]
-    package, *parts = _SCHEDULES.split(".")
-    found: Any = find_spec(package)
-    path = Path(found.origin).parent.joinpath(*parts).with_suffix(".py")
-    spec: Any = spec_from_file_location(parts[-1], path)
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module
+def _largest(magnitudes: np.ndarray, sparsity: float) -> np.ndarray:
+    count = max(1, int(np.round(np.float32(magnitudes.size) * (1 - np.float32(sparsity)))))
+    return magnitudes >= np.partition(magnitudes.ravel(), -count)[-count]
+
+
+def _in_blocks(magnitudes: np.ndarray, sparsity: float, block: tuple[int, int]) -> np.ndarray:
+    """Blocks go by their mean magnitude, pooled with SAME padding."""
+    means = magnitudes
+    for axis, length in enumerate(block):
+        side = means.shape[axis]
+        starts = np.maximum(np.arange(0, side, length) - (-side % length) // 2, 0)
+        counts = np.diff(starts, append=side).astype("float32")
+        means = np.add.reduceat(means, starts, axis) / np.expand_dims(counts, 1 - axis)
+    rows, columns = magnitudes.shape
+    return _largest(means, sparsity).repeat(block[0], 0).repeat(block[1], 1)[:rows, :columns]
+
+
+def _two_of_four(magnitudes: np.ndarray) -> np.ndarray:
+    """The larger two of each four consecutive inputs."""
+    inputs = len(magnitudes)
+    fours = np.pad(magnitudes, ((0, -inputs % 4), (0, 0))).reshape(-1, 4, magnitudes.shape[1])
+    ranks = np.argsort(np.argsort(-fours, axis=1, kind="stable"), axis=1)
+    return (ranks < 2).reshape(-1, magnitudes.shape[1])[:inputs]
+
+
+def mask_for(kernel: np.ndarray, sparsity: float, pattern: Pattern = (1, 1)) -> np.ndarray:
+    """True where a weight stays. `pattern` is as in `MagnitudePruning`; ties go as in tfmot."""
+    magnitudes = np.abs(kernel).reshape(-1, kernel.shape[-1])
+    if isinstance(pattern, str):
+        return _two_of_four(magnitudes).reshape(kernel.shape)
+    return _in_blocks(magnitudes, sparsity, pattern).reshape(kernel.shape)
 
 
 def prunable_kernels(model: keras.Model) -> Iterator[keras.Variable]:
@@ -37,11 +55,8 @@ def prunable_kernels(model: keras.Model) -> Iterator[keras.Variable]:
             yield from prunable_kernels(layer)
         elif isinstance(layer, SqueezeExcite):
             yield from (layer.reduce_kernel, layer.expand_kernel)
-        elif (
-            isinstance(layer, keras.layers.Conv2D | keras.layers.Dense)
-            and layer.name != "stem_conv"
-        ):
-            yield layer.kernel
+        elif isinstance(layer, keras.layers.Conv2D | keras.layers.Dense):
+            yield from [layer.kernel] * (layer.name != STEM.convolution)
 
 
 class MagnitudePruning(keras.callbacks.Callback):
@@ -80,10 +95,7 @@ class MagnitudePruning(keras.callbacks.Callback):
         if hasattr(self.model, "steps"):
             return list(zip(self.model.steps.averaged, self.model.steps.averages, strict=True))
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        if not optimizer.use_ema:
-            return []
-        averages = optimizer._model_variables_moving_average
-        return list(zip(optimizer._trainable_variables, averages, strict=True))
+        return internals.moving_averages(optimizer) if optimizer.use_ema else []
 
     def on_train_begin(self, logs: Any = None) -> None:
         trainable = (kernel for kernel in prunable_kernels(self.model) if kernel.trainable)
@@ -105,9 +117,7 @@ class MagnitudePruning(keras.callbacks.Callback):
                 mask = mask_for(array := kernel.numpy(), float(due[-1]), self.pattern)
                 self._masks[index] *= keras.ops.cast(mask, array.dtype)
                 kernel.assign(array * mask)
-        mask_of = {
-            id(kernel): mask for kernel, mask in zip(self._kernels, self._masks, strict=True)
-        }
+        mask_of = dict(zip(map(id, self._kernels), self._masks, strict=True))
         for variable, average in self._averages():
             if id(variable) in mask_of:
                 average.assign(average * mask_of[id(variable)])

@@ -8,9 +8,12 @@ import keras
 import numpy as np
 from scipy.optimize import brentq
 
-from keras_effnet.architecture.description import Architecture
+from keras_effnet.architecture.checkpoint import Checkpoint
+from keras_effnet.data.splits import Splits
 from keras_effnet.errors import UserError
-from keras_effnet.pruning.magnitude import MagnitudePruning, prunable_kernels, tfmot_schedules
+from keras_effnet.internals import tfmot_schedules
+from keras_effnet.layers.squeeze_excite import SqueezeExcite
+from keras_effnet.pruning.magnitude import MagnitudePruning, prunable_kernels
 from keras_effnet.training.distillation import TEACHING_MIXUP
 from keras_effnet.training.settings import Choices, Settings, default_settings
 
@@ -22,26 +25,23 @@ _LEAST_DENSITY = 0.01
 
 
 def recovery_settings(
-    images: int, architecture: Architecture, choices: Choices, replicas: int, *, is_cut: bool
+    start: Checkpoint, splits: Splits, choices: Choices, replicas: int, *, is_cut: bool
 ) -> Settings:
-    """Fine-tuning's, but longer and keeping the classifier. A model that `is_cut` trains whole."""
+    """Fine-tuning's, but longer. A model that `is_cut` trains whole."""
     choices = replace(choices, frozen_stages=0 if is_cut else None, mixup=TEACHING_MIXUP)
-    usual = default_settings(
-        images, architecture, pretrained=True, choices=choices, replicas=replicas
-    )
-    epochs = choices.epochs or round(
-        usual.epochs * (_EPOCHS_AFTER_CUTS if is_cut else _EPOCHS_WITH_ZEROS)
-    )
-    return replace(usual, epochs=epochs, probe=False, frozen_depthwise=False)
+    usual = default_settings(start, splits, choices, replicas)
+    epochs = choices.epochs or usual.epochs * (_EPOCHS_AFTER_CUTS if is_cut else _EPOCHS_WITH_ZEROS)
+    return replace(usual, epochs=epochs, frozen_depthwise=False)
 
 
-def _densities(kernels: list[keras.Variable], budget: float) -> np.ndarray:
+def _densities(model: keras.Model, kernels: list[keras.Variable], budget: float) -> np.ndarray:
     """The share of each kernel to keep, `budget` weights in all: less of the larger ones.
 
     Squeeze-excite gates matter little, so they count as the largest.
     """
     sizes = np.array([math.prod(kernel.shape) for kernel in kernels])
-    is_gate = np.array(["_se/" in kernel.path for kernel in kernels])
+    gates = {id(w) for x in model.layers if isinstance(x, SqueezeExcite) for w in x.weights}
+    is_gate = np.array([id(kernel) in gates for kernel in kernels])
     claims = np.where(is_gate, sizes.max(), sizes) ** -0.5
 
     def densities(scale: float) -> np.ndarray:
@@ -69,11 +69,8 @@ def gradual_pruning(model: keras.Model, sparsity: float, steps: int) -> list[Mag
         return schedules.PolynomialDecay(0.0, final, 0, end, frequency=frequency)
 
     by_density = defaultdict(list)
-    densities = _densities(kernels, prunable - sparsity * total)
+    densities = _densities(model, kernels, prunable - sparsity * total)
     for kernel, density in zip(kernels, densities, strict=True):
         by_density[float(density)].append(kernel)
-    return [
-        MagnitudePruning(schedule(1 - density), kernels=alike)
-        for density, alike in by_density.items()
-        if density < 1
-    ]
+    by_density.pop(1.0, None)
+    return [MagnitudePruning(schedule(1 - x), kernels=alike) for x, alike in by_density.items()]

@@ -3,21 +3,19 @@
 import zlib
 from typing import Any
 
+from keras_effnet.architecture.checkpoint import Checkpoint
 from keras_effnet.architecture.cost import cost
 from keras_effnet.data.store import ImageSet
-from keras_effnet.exporting.folding import fold
-from keras_effnet.exporting.litert import to_litert
-from keras_effnet.exporting.runners import parallel_runner
-from keras_effnet.exporting.verification import answers
-from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pruning.latency import side_by_side
+from keras_effnet.evaluation.classifier import answers
+from keras_effnet.runtime.folding import fold
+from keras_effnet.runtime.litert import to_litert
+from keras_effnet.runtime.runners import parallel_runner
+from keras_effnet.runtime.timing import side_by_side
 
 
 def share_of_zeros(checkpoint: Checkpoint) -> float:
     """Among the weights of all kernels."""
-    kernels = [
-        array for arrays in checkpoint.weights.values() for array in arrays if array.ndim > 1
-    ]
+    kernels = [array for array in checkpoint.weights.arrays() if array.ndim > 1]
     return sum(int((kernel == 0).sum()) for kernel in kernels) / sum(k.size for k in kernels)
 
 

@@ -1,96 +1,95 @@
 """Distillation (Hinton et al., arXiv 1503.02531): a teacher's answers become the labels."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_effnet.architecture.builder import build
+from keras_effnet.architecture.checkpoint import Affine, Checkpoint
+from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.example import Example
 from keras_effnet.data.sources import number_labels
 from keras_effnet.data.splits import Splits
 from keras_effnet.errors import UserError
-from keras_effnet.exporting.twin import pooled_features
 from keras_effnet.files import replacing
-from keras_effnet.pretrained.checkpoint import Checkpoint
+from keras_effnet.modeling.builder import build
+from keras_effnet.modeling.folded import pooled_features
 from keras_effnet.progress import note
+from keras_effnet.runtime.runners import Runner
 from keras_effnet.training.probe import start_from_probe
 from keras_effnet.training.settings import Settings, training_size
+from keras_effnet.training.steps import Targets
 
-_TEMPERATURE, _LABEL_SHARE = 2.0, 0.2
+TEMPERATURE = 2.0
 # Blends show more of the teacher's function than the training images alone.
 TEACHING_MIXUP = 0.3
 # A teacher's features hold far more than its answers to a few classes (Romero et al., FitNets).
-IMITATION = 10.0
+FEATURE_LOSS_WEIGHT = 10.0
 
 
-def softened(student: Checkpoint) -> Checkpoint:
-    """A trained classifier at the labels' temperature, or its body would be bent to get there."""
-    logits = [array / _TEMPERATURE for array in student.weights["logits"]]
-    return replace(student, weights={**student.weights, "logits": logits})
-
-
+@dataclass(frozen=True)
 class Teacher:
-    """Sees the very crops that its student does, at its own `size`.
+    """Sees at its own `size` the very crops that its `student` augmentation makes.
 
-    For `settings` with imitation, its pooled features follow each label.
+    The true label keeps `label_share` of each target. A student's own classifier should start at
+    the same `temperature`, or its body is bent to get there.
     """
 
-    def __init__(self, checkpoint: Checkpoint, splits: Splits, settings: Settings) -> None:
-        names, self._settings = splits.class_names, settings
+    features: Runner
+    classifier: Affine
+    size: int
+    student: Augmentation
+    temperature: float = TEMPERATURE
+    label_share: float = 0.2
+    gives_features: bool = False
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, splits: Splits, settings: Settings) -> "Teacher":
+        """One that answers in the classes of `splits`."""
+        names, student = splits.class_names, settings.augmentation
         framing = replace(checkpoint.architecture.framing, crop=splits.train.store.framing.crop)
-        self.size = max(training_size(framing), settings.augmentation.size)
+        size = max(training_size(framing), student.size)
         examples = [Example("", np.empty(0), name, index) for index, name in enumerate(names)]
         try:
-            known = checkpoint.description.labels if "logits" in checkpoint.weights else ()
+            known = checkpoint.description.labels if checkpoint.weights.classifier else ()
             outputs = number_labels(examples, known, "The data", by_index=len(known) == len(names))
         except UserError:
             note("The teacher has other classes, so it first gets a linear classifier for these.")
-            checkpoint, outputs = checkpoint.with_new_head(len(names), names), None
-        options: dict[str, Any] = {
-            "input_shape": (None, None, 3),
-            "dtype": "float32",
-            "seed": settings.seed,
-        }
-        model = build(checkpoint.description, checkpoint.weights, **options)
-        if outputs is None:
-            augment = replace(settings.augmentation, size=self.size, mixup=0.0, cutmix=0.0)
-            start_from_probe(model, splits.train, augment, settings.seed)
-        self._features = pooled_features(model)
-        self._head = [
-            a if outputs is None else a[..., outputs]
-            for a in model.get_layer("logits").get_weights()
-        ]
+            checkpoint, outputs = checkpoint.with_new_head(len(names), names), np.arange(len(names))
+        model = build(checkpoint, input_shape=(None, None, 3), dtype="float32", seed=settings.seed)
+        if not checkpoint.weights.classifier:
+            plain = replace(student, size=size, mixup=0.0, cutmix=0.0)
+            start_from_probe(model, splits.train, plain, settings.seed)
+        classifier = Affine(*(a[..., outputs] for a in model.get_layer("logits").get_weights()))
+        gives_features = bool(settings.feature_loss_weight)
+        return cls(pooled_features(model), classifier, size, student, gives_features=gives_features)
 
     def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
         """From a batch at the teacher's size to the student's, with soft labels."""
-        kernel, bias = self._head
-        features = tf.numpy_function(self._features, [images], tf.float32, stateful=False)
+        kernel, bias = self.classifier
+        features = tf.numpy_function(self.features, [images], tf.float32, stateful=False)
         features.set_shape((labels.shape[0], len(kernel)))
-        answers = tf.nn.softmax((features @ kernel + bias) / _TEMPERATURE)
-        labels = _LABEL_SHARE * labels + (1 - _LABEL_SHARE) * answers
-        if self._settings.imitation:
-            labels = tf.concat([labels, features], axis=1)
-        size = self._settings.augmentation.size
-        if size != self.size:
-            images = tf.image.resize(images, (size, size))
-        return images, labels
+        soft = tf.nn.softmax((features @ kernel + bias) / self.temperature)
+        labels = self.label_share * labels + (1 - self.label_share) * soft
+        if self.student.size != self.size:
+            images = self.student.resize(images)
+        return images, Targets(labels, features) if self.gives_features else labels
 
 
 class RecordedTeacher:
-    """A `Teacher`'s labels and features, a row for each place in the stream of training images.
+    """A `Teacher`'s targets, for each place in the stream of training images.
 
     Crops and blends follow from the seed and the position, so one recording teaches students
-    of any size that have the same seed, batch size and mixing.
+    of any size that have the same seed, batch size and mixing. In the file, each row of labels
+    is followed by its features.
     """
 
     def __init__(self, path: Path, student: Checkpoint, settings: Settings) -> None:
-        batches, classes = np.load(path, mmap_mode="r"), student.architecture.classes
+        batches, self._classes = np.load(path, mmap_mode="r"), student.architecture.classes
         self._rows, self.size = batches.reshape(-1, batches.shape[-1]), settings.augmentation.size
-        features = student.inherited_features if settings.imitation else ()
-        self._columns = np.r_[:classes, classes + np.array(features, int)]
+        self._features = list(student.source_features if settings.feature_loss_weight else ())
 
     @staticmethod
     def steps(path: Path) -> int:
@@ -98,18 +97,24 @@ class RecordedTeacher:
 
     @staticmethod
     def record(path: Path, batches: tf.data.Dataset, steps: int) -> None:
-        """Keep the labels of the first `steps` batches."""
+        """Keep the targets of the first `steps` batches."""
+        labels, features = batches.element_spec[1]
         with replacing(path) as draft:
-            shape = steps, *batches.element_spec[1].shape
+            shape = steps, labels.shape[0], labels.shape[1] + features.shape[1]
             rows = np.lib.format.open_memmap(draft, "w+", "float16", shape)
-            for step, (_, labels) in enumerate(batches.take(steps)):
-                rows[step] = labels
+            for step, (_, targets) in enumerate(batches.take(steps)):
+                rows[step] = np.hstack(targets)
             del rows  # which closes the file
 
-    def _labels(self, positions: np.ndarray) -> np.ndarray:
-        # Prefetching reads past the last step.
-        return self._rows.take(positions, axis=0, mode="clip")[:, self._columns].astype("float32")
+    def _targets(self, positions: np.ndarray) -> Targets:
+        rows = self._rows.take(positions, axis=0, mode="clip")  # prefetching reads past the end
+        labels, features = np.hsplit(rows.astype("float32"), [self._classes])
+        return Targets(labels, features[:, self._features])
 
     def __call__(self, images: tf.Tensor, labels: tf.Tensor, positions: tf.Tensor) -> Any:
-        recorded = tf.numpy_function(self._labels, [positions], tf.float32, stateful=False)
-        return images, tf.ensure_shape(recorded, (labels.shape[0], len(self._columns)))
+        soft, features = tf.numpy_function(
+            self._targets, [positions], [tf.float32] * 2, stateful=False
+        )
+        soft.set_shape(labels.shape)
+        features.set_shape((labels.shape[0], len(self._features)))
+        return images, Targets(soft, features) if self._features else soft

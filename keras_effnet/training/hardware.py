@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,12 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_effnet.data.pipeline import Shard
+from keras_effnet.data.pipeline import Shard, plain_errors
 from keras_effnet.errors import UserError, require_choice
 
 DEVICES = ("cpu", "gpu", "tpu")
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
-_STEPS_PER_EXECUTION = {"cpu": 1, "gpu": 1, "tpu": 32}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Hardware:
 
     @property
     def steps_per_execution(self) -> int:
-        return _STEPS_PER_EXECUTION[self.device]
+        return 32 if self.device == "tpu" else 1
 
     def summary(self) -> dict[str, Any]:
         names = ("device", "replicas", "workers", "precision", "xla")
@@ -49,6 +49,19 @@ class Hardware:
         spread = f" across {self.workers} workers" * (self.workers > 1)
         kind = self.device.upper() + " devices" * (self.replicas > 1)
         return f"{self.replicas} {kind}{spread}, in {self.precision}{', with XLA' * self.xla}"
+
+    @contextmanager
+    def naming_lost_workers(self) -> Iterator[None]:
+        errors = tf.errors
+        try:
+            with plain_errors():
+                yield
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+            if self.workers == 1:
+                raise
+            raise UserError(
+                "Lost contact with another worker. Start them all again with --resume."
+            ) from error
 
     def from_chief(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The chief's arrays, on every worker. All must call this together."""
@@ -77,9 +90,8 @@ def distributed(strategy: tf.distribute.Strategy, make: Callable[[Shard], tf.dat
 
     def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         workers = context.num_input_pipelines
-        return make(
-            Shard(context.input_pipeline_id, workers, context.num_replicas_in_sync // workers)
-        )
+        devices = context.num_replicas_in_sync // workers
+        return make(Shard(context.input_pipeline_id, workers, devices))
 
     return strategy.distribute_datasets_from_function(for_worker)
 
@@ -102,11 +114,8 @@ def _cluster() -> tuple[int, bool]:
         if cluster.keys() - {"chief", "worker"} or not 0 <= int(index) < len(cluster[role]):
             raise ValueError("only a chief and workers can take part, and the task must be one")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        example = {
-            "cluster": {"worker": ["a:2222", "b:2222"]},
-            "task": {"type": "worker", "index": 0},
-        }
-        raise UserError(f"TF_CONFIG is not like {json.dumps(example)}: {error}.") from error
+        example = '{"cluster": {"worker": ["a:2222"]}, "task": {"type": "worker", "index": 0}}'
+        raise UserError(f"TF_CONFIG is not like {example}: {error}.") from error
     leader = "chief" if "chief" in cluster else "worker"
     return sum(map(len, cluster.values())), (role, int(index)) == (leader, 0)
 

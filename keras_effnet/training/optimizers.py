@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from keras_effnet import internals
 from keras_effnet.layers.dispatch import Tensor, register
 
 
@@ -21,14 +22,14 @@ class FusedAdamW(keras.optimizers.Adam):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         import tensorflow as tf  # not at the top: the package imports this module on any back end
 
-        index = self._get_variable_index(variable)
+        index = internals.variable_index(self, variable)
         step = tf.cast(self.iterations + 1, tf.float32)
         if self.kernel_decay and len(variable.shape) > 1:
             self.assign(variable, variable * (1 - learning_rate * self.kernel_decay))
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
+            m=internals.first_moments(self)[index].value.handle,
+            v=internals.second_moments(self)[index].value.handle,
             beta1_power=self.beta_1**step,
             beta2_power=self.beta_2**step,
             lr=learning_rate,
@@ -60,13 +61,16 @@ class PaperRMSprop(keras.optimizers.RMSprop):
         if self.built:
             return
         super().build(variables)
-        for velocity in self._velocities:
+        for velocity in internals.second_moments(self):
             velocity.assign(keras.ops.ones(velocity.shape))
-        spared = ("/gamma", "/beta") + ("depthwise_conv/kernel",) * (not self.decays_depthwise)
-        self._l2_factors = [0.0 if v.path.endswith(spared) else self.l2 for v in variables]
+        self._l2_factors = [self.l2 * self._is_decayed(variable) for variable in variables]
+
+    def _is_decayed(self, variable: Any) -> bool:
+        is_depthwise = len(variable.shape) == 4 and variable.shape[-1] == 1
+        return self.decays_depthwise if is_depthwise else variable.name not in ("gamma", "beta")
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if l2 := self._l2_factors[self._get_variable_index(variable)]:
+        if l2 := self._l2_factors[internals.variable_index(self, variable)]:
             gradient += l2 * variable
         super().update_step(gradient, variable, learning_rate)
 

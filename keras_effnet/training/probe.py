@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from keras_effnet.data.augmentation import Augmentation
 from keras_effnet.data.pipeline import training_batches
 from keras_effnet.data.store import ImageSet
-from keras_effnet.exporting.twin import pooled_features
+from keras_effnet.modeling.folded import pooled_features
 from keras_effnet.overrides import ignoring
 from keras_effnet.progress import progress
 
@@ -23,7 +23,7 @@ def start_from_probe(
     head = model.get_layer("logits")
     pool = pooled_features(model)
     steps = -(-min(len(images), _MOST_IMAGES) // _BATCH_SIZE)
-    batches = training_batches(images, head.units, augment, _BATCH_SIZE, seed).take(steps)
+    batches = training_batches(images, augment, _BATCH_SIZE, seed).take(steps)
     rows = [
         (pool(pixels.numpy()), np.argmax(labels, axis=1))
         for pixels, labels in progress(batches, "Fitting the classifier", total=steps, unit="step")

@@ -1,22 +1,22 @@
-"""Training settings, and the defaults that follow from the data."""
+"""Training settings: the defaults that follow from the data, and the papers' for ImageNet."""
 
 import math
-import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from keras_effnet.architecture.checkpoint import Checkpoint
 from keras_effnet.architecture.description import Architecture, Framing
-from keras_effnet.architecture.families import paper_framing
 from keras_effnet.data.augmentation import Augmentation
-from keras_effnet.data.decoding import header_size, pillow_settings
-from keras_effnet.data.example import Example
-from keras_effnet.errors import UserError, require_number, require_whole
+from keras_effnet.data.splits import Splits
+from keras_effnet.errors import UserError, require_choice, require_number, require_whole
+from keras_effnet.scaling import BASE_SIZE
 
-# Pretrained layers expect large subjects, so thumbnails are enlarged this much; else half of it.
-_MAX_ENLARGEMENT = 4
-_MIN_DEFAULT_SIZE = 64
+_RATE_PER_IMAGE = 0.016 / 256
+_WARMUP_EPOCHS = 5
+# The images at 224 pixels that one device takes at once. Larger models take fewer.
+_PART_SIZE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +29,14 @@ class Staircase:
 class Settings:
     """Everything that decides a run besides its model and data.
 
-    `optimizer` is "adamw", or "rmsprop", for which `weight_decay` is an L2 penalty. The rate
-    follows a cosine unless there is a `staircase`. `average` is the decay of a weight average.
-    A `calibrated` model gets fresh statistics, its best crop and a temperature at the end.
-    With `probe`, a pretrained model's classifier starts from a linear probe.
-    `imitation` is `Trainer`'s. With `silent_branches`, shortcut blocks start by adding nothing.
+    Args:
+        pretrained, probe: With both, the new classifier starts from a linear probe.
+        optimizer: "adamw", or "rmsprop", for which `weight_decay` is an L2 penalty.
+        staircase: The rate's decay. With none, it follows a cosine.
+        average: The decay of a moving average of the weights, or 0.
+        calibrated: Whether the model gets fresh statistics, its best crop and a temperature.
+        feature_loss_weight: As in `Trainer`.
+        zero_init_residual: Whether blocks with a shortcut start by adding nothing.
     """
 
     epochs: int
@@ -57,8 +60,11 @@ class Settings:
     calibrated: bool = True
     probe: bool = True
     distilled: bool = False
-    imitation: float = 0.0
-    silent_branches: bool = False
+    feature_loss_weight: float = 0.0
+    zero_init_residual: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("optimizer", self.optimizer, ("adamw", "rmsprop"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,23 +108,6 @@ def require_even_parts(batch_size: int, parts: int) -> None:
         )
 
 
-@pillow_settings()
-def default_framing(
-    framing: Framing, examples: Sequence[Example], size: int | None, *, pretrained: bool = True
-) -> Framing:
-    """Photos get the model's own size; thumbnails get a smaller one and keep their edges."""
-    sources = [example.source for example in examples[:: max(1, len(examples) // 100)]]
-    shapes = [s.shape[:2] if isinstance(s, np.ndarray) else header_size(s) for s in sources]
-    typical = statistics.median([min(shape) for shape in shapes if shape] or [framing.size])
-    if framing.crop == 1:  # an earlier run's choice, which this data may not share
-        framing = replace(framing, crop=paper_framing(framing.size).crop)
-    if typical < _MIN_DEFAULT_SIZE:
-        enlargement = _MAX_ENLARGEMENT if pretrained else _MAX_ENLARGEMENT / 2
-        enough = max(_MIN_DEFAULT_SIZE, 32 * math.ceil(enlargement * typical / 32))
-        framing = replace(framing, size=min(framing.size, enough), crop=1.0)
-    return framing if size is None else replace(framing, size=size)
-
-
 def training_size(framing: Framing) -> int:
     """Random crops enlarge a photo's subject, so a smaller size matches the evaluation's."""
     if framing.crop == 1 or framing.size <= 128:
@@ -135,20 +124,22 @@ def _batch_size(images: int, pretrained: bool, chosen: int | None, parts: int) -
     return max(size // parts, 2) * parts
 
 
+def for_data(start: Checkpoint, splits: Splits) -> Checkpoint:
+    """`start` at the data's framing, under a new classifier unless it has the data's classes."""
+    start, names = start.with_framing(splits.framing), splits.class_names
+    knows_them = start.description.class_names == names
+    return start if knows_them else start.with_new_head(len(names), names)
+
+
 def default_settings(
-    images: int,
-    architecture: Architecture,
-    *,
-    pretrained: bool,
-    inherited: bool = False,
-    choices: Choices | None = None,
-    replicas: int = 1,
+    start: Checkpoint, splits: Splits, choices: Choices | None = None, replicas: int = 1
 ) -> Settings:
-    """Settings for `images` training images: the fewer they are, the more epochs."""
-    choices, framing = choices or Choices(), architecture.framing
-    batch_size = _batch_size(
-        images, pretrained, choices.batch_size, replicas * choices.accumulation
-    )
+    """The settings of `train`. The fewer the images, the more epochs."""
+    start, choices, images = for_data(start, splits), choices or Choices(), len(splits.train)
+    architecture, framing = start.architecture, splits.framing
+    pretrained, inherited = bool(start.weights), bool(start.inherited_from)
+    parts = replicas * choices.accumulation
+    batch_size = _batch_size(images, pretrained, choices.batch_size, parts)
     epochs = round(np.clip(315 / math.sqrt(images), 3, 20)) * (1 + inherited)
     if not pretrained:
         epochs = round(np.clip(1900 / math.sqrt(images), 8, 100))
@@ -180,7 +171,77 @@ def default_settings(
         # They have 4% of the weights, and their gradients take 12% of a step.
         frozen_depthwise=frozen_statistics and frozen_stages > 0,
         pretrained=pretrained,
-        silent_branches=not pretrained,
+        probe=not start.weights.classifier,
+        zero_init_residual=not pretrained,
         accumulation=choices.accumulation,
         seed=choices.seed,
+    )
+
+
+class _Paper(NamedTuple):
+    epochs: int
+    batch_size: int
+    staircase: Staircase
+    decays_depthwise: bool
+    rand_augment: float
+
+
+_PAPERS = {
+    # Tan and Le (arXiv 1905.11946), with RandAugment.
+    "efficientnet": _Paper(350, 2048, Staircase(factor=0.97, every_epochs=2.4), True, 9.0),
+    # Howard et al. (arXiv 1704.04861), with the figures that it omits from Model Garden.
+    "mobilenet": _Paper(500, 4096, Staircase(factor=0.94, every_epochs=2.5), False, 0.0),
+}
+
+
+def _accumulation(architecture: Architecture, batch_size: int, replicas: int) -> int:
+    """The fewest parts that bring a device's share of a batch down to about `_PART_SIZE`."""
+    share = batch_size // replicas
+    most = max(8, _PART_SIZE * (BASE_SIZE / architecture.framing.size) ** 3)
+    return next(n for n in range(math.ceil(share / most), share + 1) if share % n == 0)
+
+
+def paper_settings(
+    paper: str,
+    architecture: Architecture,
+    images: int,
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    accumulation: int | None = None,
+    replicas: int = 1,
+) -> Settings:
+    """The settings of the "efficientnet" or the "mobilenet" paper, for so many training images."""
+    require_choice("paper", paper, _PAPERS)
+    own = _PAPERS[paper]
+    epochs = own.epochs if epochs is None else epochs
+    batch_size = own.batch_size if batch_size is None else batch_size
+    require_whole("epochs", epochs, 1, 100_000)
+    require_whole("batch_size", batch_size, 2, 65_536)
+    require_even_parts(batch_size, replicas * (accumulation or 1))
+    return Settings(
+        epochs=epochs,
+        steps_per_epoch=max(1, images // batch_size),
+        batch_size=batch_size,
+        accumulation=accumulation or _accumulation(architecture, batch_size, replicas),
+        learning_rate=_RATE_PER_IMAGE * batch_size,
+        warmup_share=min(_WARMUP_EPOCHS / epochs, 0.5),
+        staircase=own.staircase,
+        optimizer="rmsprop",
+        weight_decay=1e-5,
+        decays_depthwise=own.decays_depthwise,
+        label_smoothing=0.1,
+        average=0.9999,
+        augmentation=Augmentation(
+            size=architecture.framing.size,
+            paper_crop=True,
+            min_area=0.08,
+            flip=True,
+            rand_augment=own.rand_augment,
+        ),
+        frozen_stages=0,
+        frozen_statistics=False,
+        pretrained=False,
+        calibrated=False,
+        seed=0,
     )

@@ -1,15 +1,23 @@
 """One training step and one test step, the same on one device and on many."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
+from keras_effnet import internals
 from keras_effnet.errors import UserError
 
 # The weight average starts quick: its decay after n steps is at most (1 + n) / (10 + n).
 _AVERAGE_WARMUP = 10
+
+
+class Targets(NamedTuple):
+    """In place of a batch's labels, for a student that also learns its teacher's features."""
+
+    labels: Tensor
+    features: Tensor
 
 
 def _totals(losses: Tensor, labels: Tensor, scores: Tensor) -> Tensor:
@@ -30,7 +38,7 @@ class Steps:
 
     The layers change no variable themselves. Their random draws follow from the step, and their
     batch-norm statistics are averaged over a batch's parts, so two devices give the update that
-    one does with `accumulation` 2. With `imitation`, `learner` also returns its pooled features.
+    one does with `accumulation` 2. With a feature loss, `learner` also returns its features.
     """
 
     def __init__(
@@ -40,9 +48,9 @@ class Steps:
         accumulation: int,
         average: float,
         xla: bool,
-        imitation: float,
+        feature_loss_weight: float,
     ) -> None:
-        self._imitation = imitation
+        self._feature_loss_weight = feature_loss_weight
         self.strategy, self.optimizer = model.distribute_strategy, model.optimizer
         self._learner, self._accumulation, self._decay = learner, accumulation, average
         loss = keras.losses.get(model.loss)
@@ -50,13 +58,11 @@ class Steps:
         self._trainable = model.trainable_variables
         self._statistics = [
             variable
-            for layer in learner._flatten_layers()
+            for layer in internals.all_layers(learner)
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
             for variable in (layer.moving_mean, layer.moving_variance)
         ]
-        self._seeds = [
-            (v, int(v.numpy()[0])) for v in learner.variables if v.name == "seed_generator_state"
-        ]
+        self._seeds = [(v, int(v.numpy()[0])) for v in internals.seed_states(learner)]
         self.averaged = [*self._trainable, *self._statistics] if average else []
         with self.strategy.scope():
             self.optimizer.build(self._trainable)
@@ -65,15 +71,14 @@ class Steps:
             self._gradients = tf.function(self._gradients, jit_compile=True, autograph=False)  # type: ignore[method-assign]
             self._test = tf.function(self._test, jit_compile=True, autograph=False)  # type: ignore[method-assign]
 
-    def _gradients(self, x: Tensor, labels: Tensor, draw: Tensor, parts: int) -> list[Any]:
+    def _gradients(self, x: Tensor, labels: Any, draw: Tensor, parts: int) -> list[Any]:
         """One part's share of the gradients and of the new statistics, and its totals."""
         seeds = [(v, tf.stack([tf.constant(seed, tf.int64), draw])) for v, seed in self._seeds]
         with tf.GradientTape() as tape, keras.StatelessScope(seeds, collect_losses=True) as scope:
             scores, penalty = self._learner(x, training=True), 0.0
-            if self._imitation:
-                scores, features = scores
-                labels, taught = tf.split(labels, [scores.shape[1], features.shape[1]], axis=1)
-                penalty = self._imitation * _relative_distances(features, taught)
+            if self._feature_loss_weight:
+                (scores, features), (labels, taught) = scores, labels
+                penalty = self._feature_loss_weight * _relative_distances(features, taught)
             losses = self._losses(labels, scores) + penalty + sum(self._learner.losses)
             share = self.optimizer.scale_loss(tf.reduce_mean(losses) / parts)
         return [
@@ -82,23 +87,24 @@ class Steps:
             _totals(losses, labels, scores),
         ]
 
-    def _accumulated(self, x: Tensor, labels: Tensor, step: Tensor) -> list[Any]:
+    def _accumulated(self, x: Tensor, labels: Any, step: Tensor) -> list[Any]:
         replica, count = tf.distribute.get_replica_context(), self._accumulation
         parts = replica.num_replicas_in_sync * count
         first = step * parts + tf.cast(replica.replica_id_in_sync_group, tf.int64) * count
         if count == 1:
             return self._gradients(x, labels, first, parts)
-        xs, ys = (tf.stack(tf.split(tensor, count)) for tensor in (x, labels))
+        split = tf.nest.map_structure(lambda whole: tf.stack(tf.split(whole, count)), (x, labels))
 
         def add_part(index: Tensor, sums: list[Any]) -> tuple[Tensor, list[Any]]:
-            part = self._gradients(xs[index], ys[index], first + index, parts)
+            images, targets = tf.nest.map_structure(lambda stacked: stacked[index], split)
+            part = self._gradients(images, targets, first + index, parts)
             return index + 1, tf.nest.map_structure(tf.add, sums, part)
 
         zeros = [[tf.zeros(v.shape) for v in vs] for vs in (self._trainable, self._statistics)]
         start = tf.constant(0, tf.int64), [*zeros, tf.zeros(3)]
         return tf.while_loop(lambda i, _: i < count, add_part, start, parallel_iterations=1)[1]
 
-    def on_replica(self, x: Tensor, labels: Tensor, step: Tensor) -> Tensor:
+    def on_replica(self, x: Tensor, labels: Any, step: Tensor) -> Tensor:
         """One replica's whole training step. Returns the totals over all replicas."""
         gradients, statistics, totals = self._accumulated(x, labels, step)
         replica = tf.distribute.get_replica_context()

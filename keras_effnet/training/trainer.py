@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_effnet import internals
 from keras_effnet.errors import UserError, require_number, require_whole
-from keras_effnet.training.frozen import split_at_frozen
+from keras_effnet.modeling.folded import split_at_frozen
 from keras_effnet.training.steps import Steps
 
 
@@ -17,7 +18,7 @@ def _logs(totals: np.ndarray) -> dict[str, float]:
     return {"accuracy": right / max(images, 1), "loss": loss / max(images, 1)}
 
 
-class Trainer(keras.Model):
+class Trainer(internals.AlreadyBuilt, keras.Model):
     """Trains a compiled classifier in place, through `fit` on batches of (images, one-hot labels).
 
     Unlike the model's own `fit`, it works on several workers, and accumulates gradients and uses
@@ -30,8 +31,8 @@ class Trainer(keras.Model):
             It is what gets validated, and `adopt_average` puts it into the model.
         xla: Whether to compile the forward and backward passes.
         steps_per_execution: Steps to run between returns to Python, given `steps_per_epoch`.
-        imitation: If not 0, each training label is followed by a teacher's features, and this
-            weighs their relative squared distance from the output of the `pool` layer.
+        feature_loss_weight: If not 0, each training batch has a pair (labels, a teacher's
+            features). This weighs the features' relative squared distance from `pool`'s output.
     """
 
     steps_per_execution: int
@@ -46,7 +47,7 @@ class Trainer(keras.Model):
         average: float = 0.0,
         xla: bool = False,
         steps_per_execution: int = 1,
-        imitation: float = 0.0,
+        feature_loss_weight: float = 0.0,
     ) -> None:
         super().__init__()
         if getattr(model, "optimizer", None) is None:
@@ -55,10 +56,10 @@ class Trainer(keras.Model):
         require_number("average", average, 0, 1)
         self.model = model
         whole, can_split = model, steps_per_execution == 1
-        if imitation:
+        if feature_loss_weight:
             whole = keras.Model(model.input, [model.output, model.get_layer("pool").output])
         self._front, learner = split_at_frozen(model, whole) if can_split else (None, whole)
-        self.steps = Steps(model, learner, accumulation, average, xla, imitation)
+        self.steps = Steps(model, learner, accumulation, average, xla, feature_loss_weight)
         self.compile(None, steps_per_execution=steps_per_execution, jit_compile=False)
         self.built = True
         # The steps taken, and this epoch's totals. A resumed run sets both.
@@ -73,9 +74,6 @@ class Trainer(keras.Model):
     @property
     def metrics(self) -> list[keras.Metric]:
         return []
-
-    def _maybe_symbolic_build(self, *arguments: Any, **options: Any) -> None:
-        """All is built already, and Keras's way of building fails on several workers."""
 
     def call(self, inputs: Any) -> Any:
         return self.model(inputs)
@@ -94,11 +92,11 @@ class Trainer(keras.Model):
 
     def evaluate(self, *arguments: Any, **options: Any) -> Any:
         """Keras's `evaluate`, a step at a time. Rows whose labels are all zero do not count."""
-        if not options.get("_use_cached_eval_dataset"):  # not called by `fit`
+        if not internals.pop_is_from_fit(options):
             self._refold()
         together, self.steps_per_execution = self.steps_per_execution, 1
         try:
-            return super().evaluate(*arguments, **{**options, "_use_cached_eval_dataset": False})
+            return super().evaluate(*arguments, **options)
         finally:
             self.steps_per_execution = together
 

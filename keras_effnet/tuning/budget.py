@@ -7,13 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from keras_effnet.architecture.cost import cost
+from keras_effnet.architecture.checkpoint import Checkpoint, Weights
+from keras_effnet.architecture.cost import Kind, cost, layers_of
 from keras_effnet.architecture.description import Architecture, Description
-from keras_effnet.architecture.network import body
 from keras_effnet.errors import UserError, require_choice, require_number
-from keras_effnet.exporting.formats import FINGERPRINT_SHARE
-from keras_effnet.pretrained.checkpoint import Checkpoint
-from keras_effnet.pruning.latency import side_by_side
+from keras_effnet.runtime.attachments import FINGERPRINT_SHARE
+from keras_effnet.runtime.timing import side_by_side
 
 LIMITS = ("multiply_adds", "parameters", "megabytes", "milliseconds")
 # The most bytes that a .tflite file spends on a weight, an output channel and a layer.
@@ -23,51 +22,17 @@ _BYTES_A_CLASS_NAME, _BYTES_BESIDES = 64, 4000
 _TIMED_TOGETHER = 16
 
 
-class _StandInKit:
-    """Makes weights of the right shapes. Its feature maps are channel counts."""
-
-    def __init__(self) -> None:
-        self.shapes: dict[str, list[tuple[int, ...]]] = {}
-
-    def _add(self, name: str, kernel: tuple[int, ...], channels: int) -> int:
-        self.shapes |= {f"{name}_conv": [kernel], f"{name}_norm": [(channels,)] * 4}
-        return channels
-
-    def convolution(
-        self, x: int, name: str, channels: int, kernel: int, stride: int, activation: str | None
-    ) -> int:
-        return self._add(name, (kernel, kernel, x, channels), channels)
-
-    def depthwise(self, x: int, name: str, kernel: int, stride: int, activation: str) -> int:
-        return self._add(name, (kernel, kernel, x, 1), x)
-
-    def squeeze_excite(self, x: int, name: str, hidden: int, activation: str) -> int:
-        self.shapes[name] = [(x, hidden), (hidden,), (hidden, x), (x,)]
-        return x
-
-    def shortcut(self, x: int, skipped: int, name: str, drop_rate: float) -> int:
-        return x
-
-
-def _shapes(architecture: Architecture) -> dict[str, list[tuple[int, ...]]]:
-    features, classes = body(kit := _StandInKit(), 3, architecture), architecture.classes
-    return {**kit.shapes, "logits": [(features, classes), (classes,)]}
-
-
 def _stand_in(architecture: Architecture) -> Checkpoint:
-    weights = {
-        name: [np.full(shape, 0.01, "float32") for shape in shapes]
-        for name, shapes in _shapes(architecture).items()
-    }
-    return Checkpoint(Description(architecture), weights)
+    """With weights of the right shapes."""
+    layers = (layer for layer in layers_of(architecture) if layer.kind)
+    arrays = {x.name: [np.full(shape, 0.01, "float32") for shape in x.shapes] for x in layers}
+    return Checkpoint(Description(architecture), Weights.of_layers(architecture, arrays))
 
 
 def latencies_of(architectures: Sequence[Architecture], rounds: int = 5) -> list[float]:
     """Milliseconds for one image in float32 LiteRT, measured here and now."""
-    groups = (
-        architectures[n : n + _TIMED_TOGETHER]
-        for n in range(0, len(architectures), _TIMED_TOGETHER)
-    )
+    starts = range(0, len(architectures), _TIMED_TOGETHER)
+    groups = (architectures[start : start + _TIMED_TOGETHER] for start in starts)
     return [ms for group in groups for ms in side_by_side(*map(_stand_in, group), rounds=rounds)]
 
 
@@ -81,8 +46,8 @@ def most_bytes(architecture: Architecture, precision: str) -> int:
     """A close upper bound on the size of the .tflite file."""
     a_weight, a_channel, a_layer = _BYTES[precision]
     total = _BYTES_BESIDES + _BYTES_A_CLASS_NAME * architecture.classes
-    for name, shapes in _shapes(architecture).items():
-        for shape in shapes[: 1 if name.endswith("_norm") else None]:
+    for layer in layers_of(architecture):
+        for shape in layer.shapes[: 1 if layer.kind is Kind.NORM else None]:
             total += a_layer + int(np.prod(shape)) * (a_weight if shape[1:] else a_channel)
     return round(total * (1 + FINGERPRINT_SHARE))
 
@@ -120,9 +85,8 @@ class Budget:
     def excess(self, architecture: Architecture, *, timed: bool = True) -> str | None:
         """The first limit that is broken, in words."""
         for name, limit in self.limits.items():
-            if (timed or name != "milliseconds") and (
-                spent := self._spent(architecture, name)
-            ) > limit:
+            is_checked = timed or name != "milliseconds"
+            if is_checked and (spent := self._spent(architecture, name)) > limit:
                 amount = f"{spent:,.0f}" if spent > 99 else f"{spent:.3g}"
                 return f"{amount} {name.replace('_', '-')}, over {limit:,.12g}"
         return None

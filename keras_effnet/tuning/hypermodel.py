@@ -10,26 +10,15 @@ import keras_tuner
 from keras_effnet.data.sources import Data, list_data
 from keras_effnet.data.splits import Splits, training_classes
 from keras_effnet.errors import UserError
-from keras_effnet.pretrained.loader import PathLike, weights_name
+from keras_effnet.files import PathLike
+from keras_effnet.pretrained.loader import weights_name
 from keras_effnet.progress import note
 from keras_effnet.training import finetuning
-from keras_effnet.training.settings import Choices, Settings
+from keras_effnet.training.settings import Choices, Settings, default_settings
 from keras_effnet.tuning.budget import Budget
-from keras_effnet.tuning.scoring import Scoring
 from keras_effnet.tuning.spaces import Space, Values, space_of
-from keras_effnet.tuning.strategies import strategy_for
+from keras_effnet.tuning.strategies import Scoring, strategy_for
 from keras_effnet.tuning.study import Study, shared_splits
-
-
-class _Scored(keras.callbacks.Callback):
-    """Adds `score` to each epoch's logs, for the callbacks that come after it."""
-
-    def __init__(self, factor: float) -> None:
-        super().__init__()
-        self._factor = factor
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs["score"] = logs["val_accuracy"] * self._factor
 
 
 class HyperModel(keras_tuner.HyperModel):
@@ -85,7 +74,7 @@ class HyperModel(keras_tuner.HyperModel):
             return keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
         splits = study.at_size(architecture.framing.size)
         start = study.start(architecture, splits)
-        settings = study.settings(start)
+        settings = default_settings(start, splits, study.choices)
         self._prepared = splits, settings
         return finetuning.starting_network(start, settings)
 
@@ -118,9 +107,13 @@ class HyperModel(keras_tuner.HyperModel):
             settings, epochs=epochs - initial_epoch, probe=settings.probe and not initial_epoch
         )
         finetuning.prepare(model, splits, settings)
+        finetuning.compile_model(model, settings)
         steps = settings.steps_per_epoch
         batches, validation = finetuning.datasets(splits, settings, start=initial_epoch * steps)
-        scored = _Scored(self._scoring.factor(self._strategy.architecture(values)))
+        factor = self._scoring.factor(self._strategy.architecture(values))
+        scored = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda _, logs: logs.update(score=logs["val_accuracy"] * factor)
+        )
         return model.fit(
             batches,
             validation_data=validation,

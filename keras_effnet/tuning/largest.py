@@ -1,10 +1,10 @@
 """The largest model of a family within a budget."""
 
+import math
 from dataclasses import replace
 from typing import Any, Unpack
 
 import keras
-import numpy as np
 
 from keras_effnet.architecture.description import Architecture
 from keras_effnet.architecture.families import efficientnet, mobilenet_v1
@@ -13,25 +13,16 @@ from keras_effnet.models import EfficientNet, MobileNetV1, ModelOptions
 from keras_effnet.scaling import BASE_SIZE, MAX_PHI, MIN_PHI
 from keras_effnet.tuning.budget import Budget
 
-_PHIS = np.arange(10 * MIN_PHI, 10 * MAX_PHI + 1) / 10
-_ALPHAS = np.arange(2, 129) / 32
+_PHIS = [{"phi": tenths / 10} for tenths in range(10 * MIN_PHI, 10 * MAX_PHI + 1)]
 # The MobileNet paper's grid has rho near the square root of alpha along its diagonal.
-_SIZES = 16 * np.round(BASE_SIZE * np.sqrt(_ALPHAS) / 16)
+_ALPHAS = [
+    {"alpha": n / 32, "rho": 16 * round(BASE_SIZE * math.sqrt(n / 32) / 16) / BASE_SIZE}
+    for n in range(2, 129)
+]
 _FAMILIES: dict[str, tuple[Any, Any, list[dict[str, Any]]]] = {
-    "efficientnet": (efficientnet, EfficientNet, [{"phi": phi} for phi in _PHIS.tolist()]),
-    "efficientnet-lite": (
-        efficientnet,
-        EfficientNet,
-        [{"phi": phi, "lite": True} for phi in _PHIS.tolist()],
-    ),
-    "mobilenet-v1": (
-        mobilenet_v1,
-        MobileNetV1,
-        [
-            {"alpha": alpha, "rho": size / BASE_SIZE}
-            for alpha, size in zip(_ALPHAS.tolist(), _SIZES.tolist(), strict=True)
-        ],
-    ),
+    "efficientnet": (efficientnet, EfficientNet, _PHIS),
+    "efficientnet-lite": (efficientnet, EfficientNet, [{**phi, "lite": True} for phi in _PHIS]),
+    "mobilenet-v1": (mobilenet_v1, MobileNetV1, _ALPHAS),
 }
 
 
@@ -49,9 +40,9 @@ def largest_model(family: str, budget: Budget, **options: Unpack[ModelOptions]) 
     names = options.get("class_names")
     classes = options.get("classes") or (1000 if names is None else len(names))
     require_whole("classes", classes, 1, 1_000_000)
-    describe, construct, members = _FAMILIES[family]
+    architecture_of, construct, members = _FAMILIES[family]
     arguments: dict[Architecture, dict[str, Any]] = {
-        replace(describe(**member), classes=classes): member for member in members
+        replace(architecture_of(**member), classes=classes): member for member in members
     }
     found = budget.largest(list(arguments))
     size = found.framing.size

@@ -1,29 +1,72 @@
 """Deals trials out through Keras Tuner's oracle, to threads here or to its workers elsewhere."""
 
+import os
+import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import keras_tuner
 
 from keras_effnet.architecture.cost import cost
+from keras_effnet.errors import UserError
 from keras_effnet.progress import note
 from keras_effnet.tuning.budget import latency_of
-from keras_effnet.tuning.cluster import is_chief
-from keras_effnet.tuning.record import TRIAL_FILE, Record, Trial, read_outcome
-from keras_effnet.tuning.scoring import Scoring
-from keras_effnet.tuning.strategies import Strategy
+from keras_effnet.tuning.record import SEARCH_FILE, TRIAL_FILE, SearchRecord, Trial, read_outcome
+from keras_effnet.tuning.strategies import Scoring, Strategy
 
+_CLUSTER = ("KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID")
 _SECONDS_BETWEEN_ASKING = 0.2
+
+
+def _tuner_id() -> str:
+    """This process's name in a search on several machines. Empty for a search on one."""
+    if _CLUSTER[0] not in os.environ:
+        return ""
+    if not all(map(os.environ.get, _CLUSTER)):
+        raise UserError(f"A search on several machines needs all of {', '.join(_CLUSTER)}.")
+    return os.environ[_CLUSTER[-1]]
+
+
+def is_chief() -> bool:
+    return "chief" in _tuner_id()
+
+
+def is_worker() -> bool:
+    return bool(_tuner_id()) and not is_chief()
+
+
+def wait_for_chief(folder: Path) -> None:
+    if not (folder / SEARCH_FILE).exists():
+        note(f"Waiting for the chief, which must have the same folder {folder}.")
+    while not (folder / SEARCH_FILE).exists():
+        time.sleep(1)
+
+
+@contextmanager
+def image_folder(folder: Path) -> Iterator[Path]:
+    """One for each machine, cleared of what a killed search left."""
+    own = folder / f".images-{quote(_tuner_id(), safe='')}"
+    shutil.rmtree(own, ignore_errors=True)
+    own.mkdir()
+    try:
+        yield own
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
 
 
 class Oracle(keras_tuner.Oracle):
     """Its whole state is the `record`, which is saved whole or not at all."""
 
-    def __init__(self, record: Record, strategy: Strategy, scoring: Scoring, wanted: int) -> None:
+    def __init__(
+        self, record: SearchRecord, strategy: Strategy, scoring: Scoring, wanted: int
+    ) -> None:
         super().__init__(keras_tuner.Objective("score", "max"))
         self.verbose = 0
         self._record, self._strategy, self._scoring = record, strategy, scoring
@@ -63,7 +106,7 @@ class Oracle(keras_tuner.Oracle):
         trials, number = self._record.trials, trial.hyperparameters.values["number"]
         outcome = read_outcome(self._record.folder / trials[number].name / TRIAL_FILE)
         seconds = self.get_trial(trial.trial_id).metrics.get_last_value("seconds")
-        ended = trials[number] = replace(trials[number], **outcome, seconds=round(seconds, 1))
+        ended = trials[number] = replace(trials[number], **vars(outcome), seconds=round(seconds, 1))
         if ended.accuracy is not None:
             factor = self._scoring.factor(self._strategy.architecture(ended.values))
             ended.score = ended.accuracy * factor

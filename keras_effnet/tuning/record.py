@@ -1,45 +1,48 @@
 """A search's folder: what was asked, and every trial so far."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
-import numpy as np
-
-from keras_effnet.architecture.description import FORMAT_VERSION
 from keras_effnet.errors import UserError
-from keras_effnet.files import parsing, read_json, replacing
-from keras_effnet.training.checkpoints import DIVERGED, require_same_run
+from keras_effnet.files import FORMAT_VERSION, read_json, write_json
+from keras_effnet.runs import require_same_run
+from keras_effnet.training.callbacks import DIVERGED
 
 SEARCH_FILE, TRIAL_FILE = "search.json", "trial.json"
+Status = Literal["running", "finished", "stopped", "failed"]
 _START_ANEW = "Put it back from a copy, or choose another --out."
 
 
 @dataclass(kw_only=True)
-class Trial:
-    """`status` is "running", "finished", "stopped" or "failed"; the last two have a `reason`.
+class Outcome:
+    """What a trial leaves in its folder. One that is stopped or failed has a `reason`.
 
     `accuracy` and `curve`, which has one for each epoch, are on the validation images.
     `run` is relative to the search's folder.
     """
 
+    status: Status
+    accuracy: float | None = None
+    loss: float | None = None
+    run: str | None = None
+    reason: str | None = None
+    curve: list[float] = field(default_factory=list)
+    peak_memory_mb: int | None = None
+
+
+@dataclass(kw_only=True)
+class Trial(Outcome):
+    status: Status = "running"
     number: int
     values: dict[str, Any]
     multiply_adds: int
     parameters: int
-    status: str = "running"
-    accuracy: float | None = None
-    loss: float | None = None
     score: float | None = None
     latency_ms: float | None = None
     on_frontier: bool = False
-    run: str | None = None
-    reason: str | None = None
-    curve: list[float] = field(default_factory=list)
     seconds: float | None = None
-    peak_memory_mb: int | None = None
 
     @property
     def name(self) -> str:
@@ -51,25 +54,16 @@ class Trial:
         return self.accuracy or 0, -(self.loss or 0)
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, default=np.generic.item) + "\n")
-
-
-def _read(folder: Path) -> dict[str, Any]:
-    return read_json(folder / SEARCH_FILE, _START_ANEW)
+class _Search(TypedDict):
+    trials: list[Trial]
 
 
 def stored_trials(folder: Path) -> list[Trial]:
-    with parsing(folder / SEARCH_FILE, _START_ANEW):
-        return [Trial(**trial) for trial in _read(folder)["trials"]]
+    return read_json(folder / SEARCH_FILE, _Search, _START_ANEW)["trials"]
 
 
-def read_outcome(path: Path) -> dict[str, Any]:
-    """What a trial left in its folder."""
-    with parsing(path, advice := "Delete it, and run the search again."):
-        outcome = read_json(path, advice)
-        return {"status": outcome["status"], **outcome}
+def read_outcome(path: Path) -> Outcome:
+    return read_json(path, Outcome, "Delete it, and run the search again.")
 
 
 def require_search_or_empty(folder: Path, names: set[str]) -> None:
@@ -79,7 +73,7 @@ def require_search_or_empty(folder: Path, names: set[str]) -> None:
         )
 
 
-class Record:
+class SearchRecord:
     """Takes up the search in `folder`, if there is one and it has this `identity`.
 
     Its failed trials are to run again, but for those that diverged, which would do so again.
@@ -89,7 +83,8 @@ class Record:
         self.folder, self._identity = folder, identity
         self.trials: list[Trial] = []
         if (folder / SEARCH_FILE).exists():
-            require_same_run(_read(folder), identity, str(folder))
+            stored = read_json(folder / SEARCH_FILE, dict, _START_ANEW)
+            require_same_run(stored, identity, str(folder))
             self.trials = stored_trials(folder)
         for trial in self.trials:
             if trial.status == "failed" and not (trial.reason or "").startswith(DIVERGED):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from keras_effnet.errors import UserError
-from keras_effnet.report import plots
-from keras_effnet.report.templates import write_page
-from keras_effnet.training.run_folder import REPORT_FILE
+from keras_effnet.evaluation.report import plots
+from keras_effnet.evaluation.report.page import write_page
+from keras_effnet.runs import REPORT_FILE
 from keras_effnet.tuning.budget import latencies_of
-from keras_effnet.tuning.record import Record, Trial
+from keras_effnet.tuning.record import SearchRecord, Trial
 from keras_effnet.tuning.strategies import Evolution, Strategy
 
 
@@ -22,7 +22,7 @@ def mark_frontier(trials: Sequence[Trial]) -> None:
         trial.on_frontier = not ((costs <= own).all(axis=1) & (costs < own).any(axis=1)).any()
 
 
-def conclude(record: Record, strategy: Strategy) -> dict[str, Any]:
+def conclude(record: SearchRecord, strategy: Strategy) -> dict[str, Any]:
     """Time the trials, now that nothing else runs, and write the frontier and its page."""
     trials, folder = record.trials, record.folder
     if any(trial.latency_ms is None for trial in trials):

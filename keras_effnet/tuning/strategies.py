@@ -7,7 +7,8 @@ from functools import cached_property
 
 from keras_effnet.architecture.cost import cost
 from keras_effnet.architecture.description import Architecture
-from keras_effnet.tuning.budget import Budget
+from keras_effnet.errors import require_choice, require_number
+from keras_effnet.tuning.budget import Budget, latency_of
 from keras_effnet.tuning.record import Trial
 from keras_effnet.tuning.spaces import ArchitectureSpace, CompoundSpace, Space, Values
 
@@ -15,6 +16,7 @@ from keras_effnet.tuning.spaces import ArchitectureSpace, CompoundSpace, Space, 
 _RUNGS = (1, 1 / 2, 1 / 4, 1 / 16, 1 / 4, 1 / 8, 2, 1 / 32, 1 / 2, 1 / 8, 1 / 16, 4)
 _RUNGS_IN_BUDGET = (1, 1, 1 / 4, 1 / 2, 1, 1 / 8, 1, 1 / 2)
 _MUTATIONS, _MUTATION_TRIES = 6, 300
+_EXPONENT, _PAPER_TARGET = -0.07, 400e6
 
 
 def _shortfall(found: Architecture, family: Architecture) -> float:
@@ -134,3 +136,27 @@ def strategy_for(space: Space, budget: Budget, classes: int, seed: int) -> Strat
     if isinstance(space, CompoundSpace | ArchitectureSpace):
         kind = TwoSteps if isinstance(space, CompoundSpace) else Evolution
     return kind(space, budget, classes, seed)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The paper's score: accuracy x (cost / target) ^ w. The target scales all scores alike."""
+
+    is_timed: bool
+    target: float
+
+    @classmethod
+    def of(cls, strategy: Strategy, kind: str, target: float | None) -> "Scoring":
+        """With no `target`, it is the budget's limit, or else the paper's, or 1 ms."""
+        require_choice("cost", kind, ("multiply-adds", "latency"))
+        budget, is_timed = strategy.budget, kind == "latency"
+        if target is None:
+            limit = budget.milliseconds if is_timed else budget.multiply_adds
+            target = limit or (1.0 if is_timed else _PAPER_TARGET)
+        require_number("target", target, 1e-6, 1e15)
+        return cls(is_timed, target)
+
+    def factor(self, architecture: Architecture) -> float:
+        """What the accuracy is multiplied by."""
+        spent = latency_of(architecture) if self.is_timed else cost(architecture).multiply_adds
+        return (spent / self.target) ** _EXPONENT

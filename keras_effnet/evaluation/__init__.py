@@ -1,0 +1,1 @@
+"""Opens any MODEL, classifies with it, and reports how well it does."""

@@ -1,0 +1,1 @@
+"""From float weights to int8, with or without more training."""

@@ -1,0 +1,1 @@
+"""The inference graph: folding it, writing it for LiteRT, running and timing it. No Keras."""
