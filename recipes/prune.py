@@ -3,7 +3,7 @@
     python recipes/prune.py RUN DATA OUT
 
 Expect a model twice as fast in float, and OUT/model.tflite several times smaller than the float
-original. OUT/report.html compares them, and docs/performance.md has our figures.
+original. OUT/report.html compares them.
 """
 
 import argparse

@@ -2,8 +2,7 @@
 
     python recipes/small_images.py DATA RUN --family mobilenet
 
-Expect 92% on Fashion-MNIST (tfds:fashion_mnist) from either family, in minutes on a CPU.
-docs/performance.md has the figures.
+It suits sets such as Fashion-MNIST (tfds:fashion_mnist). The same command resumes.
 """
 
 import argparse
