@@ -67,6 +67,8 @@ class Fingerprints:
 
     def unseen(self, pictures: Sequence[Picture]) -> list[int]:
         """The rows of the pictures that are not among these."""
+        if not self:
+            return list(range(len(pictures)))
         with pillow_settings(), ThreadPoolExecutor(THREADS) as pool:
             are_known = pool.map(self.__contains__, pictures)
             return [row for row, is_known in enumerate(are_known) if not is_known]

@@ -51,12 +51,13 @@ def mask_for(kernel: np.ndarray, sparsity: float, pattern: Pattern = (1, 1)) -> 
 def prunable_kernels(model: keras.Model) -> Iterator[keras.Variable]:
     """Those of dense, squeeze-excite and convolution layers, but the stem's and depthwise ones."""
     for layer in model.layers:
+        is_stem = layer.name == STEM.convolution
         if isinstance(layer, keras.Model):
             yield from prunable_kernels(layer)
         elif isinstance(layer, SqueezeExcite):
             yield from (layer.reduce_kernel, layer.expand_kernel)
-        elif isinstance(layer, keras.layers.Conv2D | keras.layers.Dense):
-            yield from [layer.kernel] * (layer.name != STEM.convolution)
+        elif isinstance(layer, keras.layers.Conv2D | keras.layers.Dense) and not is_stem:
+            yield layer.kernel
 
 
 class MagnitudePruning(keras.callbacks.Callback):

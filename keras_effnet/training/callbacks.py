@@ -41,7 +41,7 @@ class Progress(keras.callbacks.Callback):
 
 
 class Checkpoints(keras.callbacks.Callback):
-    """Keeps one checkpoint in `folder`, and the `history` of every epoch so far.
+    """Keeps one checkpoint at `destination`, and the `history` of every epoch so far.
 
     It ends the run if the loss stops being finite, and after saving on Ctrl-C or SIGTERM.
     """
